@@ -1,0 +1,44 @@
+"""Classes named in a config by `_target_`: encoders and arena tasks."""
+
+import inspect
+import pkgutil
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from visenc.errors import VisencError, suggest
+
+T = TypeVar("T")
+
+
+def locate(config: Mapping[str, Any], base: type[T], where: str) -> tuple[type[T], dict[str, Any]]:
+    """The subclass of `base` that `config` names, and the rest of `config` as its options."""
+    options = dict(config)
+    target = options.pop("_target_", None)
+    if not isinstance(target, str):
+        raise VisencError(f"{where}: needs a '_target_' that names a class, such as my_module.MyClass.")
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise VisencError(
+            f"{where}: cannot import '{target}' ({error}). "
+            "Check the spelling, and that its module is installed or on PYTHONPATH."
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise VisencError(f"{where}: '{target}' is not a subclass of {base.__name__}.")
+    return found, options
+
+
+def check_options(cls: type, options: Iterable[str], where: str, supplied: int) -> None:
+    """Refuse options that `cls` does not take after the `supplied` leading arguments that we pass."""
+    signature = inspect.signature(cls)
+    parameters = list(signature.parameters.values())
+    names = [parameter.name for parameter in parameters[supplied:]]
+    takes_anything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    for option in options:
+        if option not in names and not takes_anything:
+            hint = suggest(option, names) if names else f"{cls.__name__} has no options."
+            raise VisencError(f"{where}: unknown key '{option}'. {hint}")
+    try:
+        signature.bind(*[None] * supplied, **dict.fromkeys(options))
+    except TypeError as error:
+        raise VisencError(f"{where}: cannot call {cls.__name__}{signature}: {error}.") from None

@@ -1,0 +1,3 @@
+name: all
+sensors: []
+optional: [image, rays, vector, entities]

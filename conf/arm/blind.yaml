@@ -1,0 +1,4 @@
+# The floor: what can be learnt without sight.
+name: blind
+sensors: []
+optional: [vector]

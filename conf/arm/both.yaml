@@ -1,0 +1,3 @@
+name: both
+sensors: [image, rays]
+optional: [vector]

@@ -1,0 +1,3 @@
+name: rays
+sensors: [rays]
+optional: [vector]

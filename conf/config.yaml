@@ -1,0 +1,56 @@
+# One run. `visenc train --cfg job` prints it composed; docs/configuration.md explains it.
+defaults:
+  - _self_
+  - study: default
+  - trainer: ppo
+  - budget: default
+  - env: arena/seek
+  - arm: all
+  - encoder: simple
+  - ray_encoder: mlp
+  - logger: local
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+device: auto  # auto, cpu, cuda, cuda:N or mps
+threads: null  # null: one for each core
+run_dir: null  # null: a folder under runs/ that is named after the settings
+study_dir: null  # null: likewise under studies/
+variant: {}  # filled in by studies
+
+network:
+  hidden_units: 128  # also the width in which every encoder ends
+  num_layers: 2
+  normalize: true  # running standardisation of rays and vectors
+  shared_critic: true
+  memory: null  # lstm or gru
+  memory_size: 128  # the whole state: 128 is an LSTM of width 64
+  sequence_length: 64
+
+vector_encoder:
+  _target_: visenc.encoders.MLP
+  num_layers: 1
+
+eval:
+  episodes: 256  # rounded up to the same number for each held-out world
+  deterministic: false  # Unity samples by default too
+  max_episode_steps: 10000
+  split: test
+  seed: 0  # picks the held-out worlds; the same for all arms and seeds
+
+checkpoint:
+  every_seconds: 60
+  keep: 2
+
+# visenc keeps its own folders, and writes nothing until the settings have been checked.
+hydra:
+  run:
+    dir: .
+  output_subdir: null
+  job:
+    name: visenc
+    chdir: false
+  help:
+    app_name: visenc train

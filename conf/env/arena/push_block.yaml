@@ -1,0 +1,13 @@
+# @package env
+defaults:
+  - /env/arena/base@_here_
+  - _self_
+
+name: push_block
+field_of_view: 120
+view_range: 36  # the room's diagonal
+camera:
+  eye_height: 1.5
+task:
+  _target_: visenc.experiments.envs.arena.tasks.push_block.PushBlock
+  max_steps: 1000  # Unity's 5,000 ticks at a decision period of 5

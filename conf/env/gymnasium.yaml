@@ -1,0 +1,9 @@
+kind: gymnasium
+id: ???  # CartPole-v1, or package:Id to import the package that registers it
+name: ${.id}
+kwargs: {}  # add one with +env.kwargs.KEY=VALUE
+num_envs: 16
+vectorization: sync  # async: a process for each; vector_entry_point: the environment's own batching
+resize: null  # [height, width] for every image
+reward_scale: 1.0  # for learning only; scores stay in the environment's units
+success_key: is_success  # in an episode's last info

@@ -1,0 +1,2 @@
+_target_: visenc.encoders.MLP
+num_layers: 1

@@ -1,0 +1,60 @@
+"""Builds an encoder from its config, and holds it to the contract before any time is spent on it."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from visenc.encoders.convolutional import NatureCNN, ResNet, Simple
+from visenc.encoders.specs import SensorSpec
+from visenc.errors import VisencError
+from visenc.targets import check_options, locate
+
+_IMAGE_ENCODERS: dict[str, type[nn.Module]] = {"simple": Simple, "nature_cnn": NatureCNN, "resnet": ResNet}
+
+
+@contextmanager
+def seeded(seed: int, part: str) -> Iterator[None]:
+    """Each part of a network draws its first weights from its own stream, whatever else is built."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(zlib.crc32(f"{seed}/{part}".encode()))
+        yield
+
+
+def build_encoder(
+    config: Mapping[str, Any], spec: SensorSpec, width: int, where: str = "encoder"
+) -> nn.Module:
+    """Call the class that `config` names as `cls(spec, width, **options)` and try it on a blank batch."""
+    cls, options = locate(config, nn.Module, where)
+    check_options(cls, options, where, supplied=2)
+    if spec.kind == "image":
+        _check_frame_fits(cls, spec)
+    try:
+        encoder = cls(spec, width, **options)
+        training = encoder.training
+        with torch.no_grad():
+            output = encoder.eval()(torch.zeros(2, *spec.shape))
+        encoder.train(training)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise VisencError(f"{where}: {cls.__name__} fails on sensor {spec}: {error}") from error
+    actual = list(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+    if actual != [2, width]:
+        raise VisencError(
+            f"{where}: {cls.__name__} must return [batch, width]. For an input of {[2, *spec.shape]} "
+            f"expected {[2, width]}, got {actual}."
+        )
+    return encoder
+
+
+def _check_frame_fits(cls: type[nn.Module], spec: SensorSpec) -> None:
+    side, needed = min(spec.shape[1:]), getattr(cls, "min_side", 1)
+    if side < needed:
+        fitting = [name for name, other in _IMAGE_ENCODERS.items() if side >= getattr(other, "min_side", 1)]
+        others = f", or one of these encoders: {', '.join(fitting)}" if fitting else ""
+        raise VisencError(
+            f"Sensor {spec} is too small for {cls.__name__}, which needs at least {needed}x{needed} pixels. "
+            f"Use a larger frame{others}."
+        )

@@ -1,0 +1,23 @@
+"""Settings of the shared head."""
+
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from visenc.settings import Settings
+
+
+class NetworkConfig(Settings):
+    hidden_units: PositiveInt
+    num_layers: NonNegativeInt
+    normalize: bool
+    shared_critic: bool
+    memory: Literal["lstm", "gru"] | None
+    memory_size: PositiveInt
+    sequence_length: PositiveInt
+
+    @model_validator(mode="after")
+    def _check_memory_size(self) -> Self:
+        if self.memory == "lstm" and self.memory_size % 2:
+            raise ValueError("memory_size must be even: an LSTM splits it into hidden and cell state.")
+        return self

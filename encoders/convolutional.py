@@ -1,0 +1,72 @@
+"""ML-Agents' image encoders, layer for layer. Each maps [B, C, H, W] in [0, 1] to [B, width]."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from visenc.encoders.layers import ENCODER_GAIN, dense
+from visenc.encoders.specs import SensorSpec
+
+
+class FlattenPixels(nn.Module):
+    """[B, C, H, W] to [B, H * W * C], the order in which channels-last maps flatten without a copy."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.permute(0, 2, 3, 1).flatten(1)
+
+
+class _ConvStack(nn.Sequential):
+    """Unpadded convolutions and one dense layer, each followed by a leaky ReLU."""
+
+    convolutions: ClassVar[Sequence[tuple[int, int, int]]]  # channels, kernel, stride
+
+    def __init__(self, spec: SensorSpec, width: int) -> None:
+        channels, rows, columns = spec.shape
+        layers: list[nn.Module] = []
+        for outputs, kernel, stride in self.convolutions:
+            layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU(inplace=True)]
+            channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
+        flat = channels * rows * columns
+        super().__init__(*layers, FlattenPixels(), dense(flat, width, ENCODER_GAIN), nn.LeakyReLU())
+
+
+class Simple(_ConvStack):
+    min_side = 20
+    convolutions = ((16, 8, 4), (32, 4, 2))
+
+
+class NatureCNN(_ConvStack):
+    min_side = 36
+    convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int, activation: type[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            activation(),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            activation(),
+            nn.Conv2d(channels, channels, 3, padding=1),
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        change: Tensor = self.layers(maps)
+        return maps + change
+
+
+class ResNet(nn.Sequential):
+    """Three stages of convolution, unpadded max pool and two residual blocks, with no normalisation."""
+
+    min_side = 15
+
+    def __init__(self, spec: SensorSpec, width: int) -> None:
+        channels, rows, columns = spec.shape
+        layers: list[nn.Module] = []
+        for outputs in (16, 32, 32):
+            layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2)]
+            layers += [ResidualBlock(outputs, nn.SiLU), ResidualBlock(outputs, nn.SiLU)]
+            channels, rows, columns = outputs, (rows - 3) // 2 + 1, (columns - 3) // 2 + 1
+        flat = channels * rows * columns
+        super().__init__(*layers, nn.SiLU(), FlattenPixels(), dense(flat, width, ENCODER_GAIN), nn.ReLU())

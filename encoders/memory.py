@@ -1,0 +1,68 @@
+"""Recurrent memory. `memory_size` counts the whole state, as in ML-Agents."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+CellName = Literal["lstm", "gru"]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Arranges R rows of a batch as S sequences of at most `length` steps, none crossing an episode end."""
+
+    length: int
+    places: Tensor  # [R]: step * S + sequence
+
+
+class Memory(nn.Module):
+    """An LSTM of width `size / 2` (state: hidden, then cell) or a GRU of width `size`.
+
+    The cells are written out because Unity's runtime has no GRU operator, and no LSTM on every backend.
+    """
+
+    def __init__(self, inputs: int, size: int, cell: CellName) -> None:
+        super().__init__()
+        self.cell = cell
+        self.width = size // 2 if cell == "lstm" else size
+        gates = 4 if cell == "lstm" else 3
+        self.from_input = nn.Linear(inputs, gates * self.width)
+        self.from_hidden = nn.Linear(self.width, gates * self.width)
+        for layer in (self.from_input, self.from_hidden):
+            for gate in layer.weight.data.chunk(gates):
+                nn.init.xavier_uniform_(gate)
+            nn.init.zeros_(layer.bias)
+            # The second gate keeps the old state in both cells; start with it open.
+            layer.bias.data[self.width : 2 * self.width] = 1.0
+
+    def forward(self, features: Tensor, state: Tensor, sequences: Sequences | None) -> tuple[Tensor, Tensor]:
+        """Outputs [R, width] for features [R, inputs], and the next state.
+
+        Without `sequences`, each row takes one step from its row of `state` [R, size]. With them, `state`
+        is [S, size], the start of each sequence, and the returned state has run on through the padding.
+        """
+        gates = self.from_input(features)
+        if sequences is None:
+            return self._step(gates, state)
+        padded = gates.new_zeros(sequences.length * len(state), gates.shape[1])
+        outputs = []
+        for step in padded.index_copy(0, sequences.places, gates).chunk(sequences.length):
+            output, state = self._step(step, state)
+            outputs.append(output)
+        return torch.cat(outputs).index_select(0, sequences.places), state
+
+    def _step(self, gates: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        width = self.width
+        if self.cell == "lstm":
+            hidden, cell = state.split(width, 1)
+            write, keep, candidate, read = (gates + self.from_hidden(hidden)).split(width, 1)
+            cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+            hidden = read.sigmoid() * cell.tanh()
+            return hidden, torch.cat([hidden, cell], 1)
+        reset, keep, candidate = gates.split(width, 1)
+        old_reset, old_keep, old_candidate = self.from_hidden(state).split(width, 1)
+        candidate = (candidate + (reset + old_reset).sigmoid() * old_candidate).tanh()
+        hidden = candidate + (keep + old_keep).sigmoid() * (state - candidate)
+        return hidden, hidden

@@ -1,0 +1,76 @@
+"""What an agent senses and how it acts. Plain data: importing this does not load torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+SensorKind = Literal["image", "rays", "vector", "entities"]
+
+
+@dataclass(frozen=True)
+class RayLayout:
+    """How Unity packs a ray fan: stacks oldest first, then rays, then one-hot tags, miss flag, distance."""
+
+    per_direction: int
+    tags: tuple[str, ...]
+    stacks: int = 1
+    alternating: bool = True
+
+    @property
+    def rays(self) -> int:
+        return 2 * self.per_direction + 1
+
+    @property
+    def values_per_ray(self) -> int:
+        return len(self.tags) + 2
+
+    @property
+    def size(self) -> int:
+        return self.stacks * self.rays * self.values_per_ray
+
+    @property
+    def offsets(self) -> list[int]:
+        """For each ray in stored order, how many spacings it points to the agent's right."""
+        if self.alternating:
+            return [0] + [side * k for k in range(1, self.per_direction + 1) for side in (1, -1)]
+        return list(range(self.per_direction, -self.per_direction - 1, -1))
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """One named observation.
+
+    `shape` is what an encoder receives, without the batch: (C, H, W) for an image, (N,) for rays and
+    vectors, (entities, N) for entities. `field_of_view` (degrees), `view_range` and `rays` are None where
+    the environment does not tell.
+    """
+
+    name: str
+    kind: SensorKind
+    shape: tuple[int, ...]
+    rays: RayLayout | None = None
+    field_of_view: float | None = None
+    view_range: float | None = None
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """Images travel as (H, W, C), which is both how they are drawn and how convolutions run fastest."""
+        return (*self.shape[1:], self.shape[0]) if self.kind == "image" else self.shape
+
+    @property
+    def stored_dtype(self) -> str:
+        return "uint8" if self.kind == "image" else "float32"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind} {'x'.join(map(str, self.stored_shape))})"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """Any number of continuous actions in [-1, 1], and one choice from each discrete branch."""
+
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+
+    @property
+    def choices(self) -> int:
+        return sum(self.branches)

@@ -1,0 +1,54 @@
+"""Flat observations: running normalisation and the plain encoder."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from visenc.encoders.layers import swish_layers
+from visenc.encoders.specs import SensorSpec
+
+
+class MLP(nn.Module):
+    """[B, ...] to [B, width] through dense layers with Swish."""
+
+    def __init__(self, spec: SensorSpec, width: int, num_layers: int = 1) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError("num_layers must be at least 1")
+        self.layers = swish_layers(math.prod(spec.shape), width, num_layers)
+
+    def forward(self, values: Tensor) -> Tensor:
+        features: Tensor = self.layers(values.flatten(1))
+        return features
+
+
+class Normalizer(nn.Module):
+    """Standardises [B, N] by a running mean and variance, clamped to [-5, 5].
+
+    As in ML-Agents, it starts from one imagined sample of mean 0 and variance 1, so a constant input
+    never divides by zero. It learns only in `update`, so that acting and learning see the same inputs.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("count", torch.ones((), dtype=torch.int64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / self.variance.sqrt()).clamp(-5.0, 5.0)
+
+    @torch.no_grad()
+    def update(self, values: Tensor) -> None:
+        self.count += len(values)
+        share = len(values) / self.count
+        mean = values.mean(0)
+        variance = (values - mean).square().mean(0)
+        shift = mean - self.mean
+        self.variance += share * (variance - self.variance + (1 - share) * shift.square())
+        self.mean += share * shift

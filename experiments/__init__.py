@@ -1,0 +1,1 @@
+"""Environments, training, studies and the command line."""

@@ -1,0 +1,1 @@
+"""The built-in simulator: many small first-person worlds, stepped and drawn together."""

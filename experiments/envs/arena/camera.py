@@ -1,0 +1,262 @@
+"""A level pinhole camera with square pixels, drawn column by column against a depth buffer.
+
+Every pixel of a column looks along one line on the floor plan, so a body is intersected once per column
+and not once per pixel. Along that line, t is the depth in front of the camera.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from visenc.experiments.envs.arena.geometry import onto_ball, through_footprint, top_along
+from visenc.experiments.envs.arena.jit import kernel, prange, threaded_kernel
+from visenc.experiments.envs.arena.world import (
+    ABSENT,
+    BALL,
+    BRICKS,
+    CHECKS,
+    CYLINDER,
+    PLAIN,
+    Body,
+    separation,
+    to_local,
+)
+from visenc.experiments.envs.interface import Array
+
+_NEAR = 0.05
+_HAZE = 0.3  # how much of the sky's colour a surface has taken on at the end of the range
+_PATTERN_SHADE = 0.8
+_TEXTURE_SCALE = 2.0  # cells per unit
+
+
+class View(NamedTuple):
+    x: float
+    y: float
+    z: float
+    focal: float  # in pixels
+    reach: float
+    rows: int
+    light_x: float
+    light_z: float
+    brightness: float
+    sky: tuple[float, float, float]
+
+
+@threaded_kernel
+def draw_frames(
+    bodies: Array, looks: Array, worlds: Array, lens: tuple[float, float, float], grey: bool, out: Array
+) -> None:
+    """Draw each of `worlds` into the last channels of `out`, uint8 [len(worlds), H, W, C].
+
+    `lens` is the horizontal field of view in degrees, the range, and the eye's height above the feet.
+    """
+    for row in prange(len(worlds)):
+        _draw_frame(bodies[worlds[row]], looks[worlds[row]], lens, grey, out[row])
+
+
+@kernel
+def _draw_frame(bodies: Array, look: Any, lens: tuple[float, float, float], grey: bool, out: Array) -> None:
+    agent = bodies[0]
+    rows, columns, _ = out.shape
+    degrees, reach, eye_height = lens
+    focal = columns / 2 / math.tan(math.radians(degrees) / 2)
+    light_x, light_z = math.sin(float(look.light_heading)), math.cos(float(look.light_heading))
+    sky = (np.float64(look.sky[0]), np.float64(look.sky[1]), np.float64(look.sky[2]))
+    x, y, z = np.float64(agent.x), agent.y + eye_height, np.float64(agent.z)
+    view = View(x, y, z, focal, reach, rows, light_x, light_z, np.float64(look.brightness), sky)
+
+    lines = np.empty((3, columns), np.float32)  # dx, dz and the depth at which the range ends
+    for column in range(columns):
+        right = (column + 0.5 - columns / 2) / focal
+        lines[0, column], lines[1, column] = agent.sin + right * agent.cos, agent.cos - right * agent.sin
+        lines[2, column] = reach / math.sqrt(1 + right * right)
+    colour, depth = np.empty((rows, columns), np.uint32), np.empty((rows, columns), np.float32)
+    _draw_sky_and_floor(view, look, lines, colour, depth)
+
+    for index in range(len(bodies) - 1, 0, -1):
+        body = bodies[index]
+        if body.shape == ABSENT:
+            continue
+        first, last = _columns_of(body, agent, focal, columns)
+        for column in range(first, last):
+            dx, dz, far = float(lines[0, column]), float(lines[1, column]), float(lines[2, column])
+            enter, leave = through_footprint(body, x, z, dx, dz, 0.0)
+            if enter > leave or leave <= _NEAR or enter > far:
+                continue
+            if body.shape == BALL:
+                _draw_ball(view, body, dx, dz, max(enter, _NEAR), leave, column, colour, depth)
+                continue
+            if enter > _NEAR:
+                _draw_side(view, body, dx, dz, enter, column, colour, depth)
+            _draw_top(view, body, dx, dz, max(enter, _NEAR), min(leave, far), column, colour, depth)
+    _unpack(colour.reshape(-1), grey, out.reshape(-1), out.shape[2])
+
+
+@kernel
+def _pack(view: View, red: float, green: float, blue: float, shade: float, depth: float) -> np.uint32:
+    haze = _HAZE * min(depth / view.reach, 1.0)
+    shade *= 1 - haze
+    scale = 255 * view.brightness
+    r = int(min((red * shade + view.sky[0] * haze) * scale, 255.0))
+    g = int(min((green * shade + view.sky[1] * haze) * scale, 255.0))
+    b = int(min((blue * shade + view.sky[2] * haze) * scale, 255.0))
+    return np.uint32(r | g << 8 | b << 16)
+
+
+@kernel
+def _row_at(view: View, height: float, depth: float) -> int:
+    """The first row whose centre looks below a point, clamped to the frame."""
+    row = view.rows / 2 - (height - view.y) / depth * view.focal
+    return int(min(max(row + 0.5, 0.0), view.rows))
+
+
+@kernel
+def _slope_of(view: View, row: int) -> float:
+    return (view.rows / 2 - row - 0.5) / view.focal
+
+
+@kernel
+def _pattern_shade(view: View, depth: float, cell: float) -> float:
+    """Patterns fade as their cells shrink to a pixel, where they would only flicker."""
+    return 1 - (1 - _PATTERN_SHADE) * min(max(cell * view.focal / depth - 1.0, 0.0) / 2, 1.0)
+
+
+@kernel
+def _columns_of(body: Body, agent: Body, focal: float, columns: int) -> tuple[int, int]:
+    """The columns that the body's bounding square can cover."""
+    radius = body.half_x if body.shape >= CYLINDER else math.sqrt(body.half_x**2 + body.half_z**2)
+    right, ahead = to_local(agent, float(body.x - agent.x), float(body.z - agent.z))
+    if ahead + radius <= _NEAR:
+        return 0, 0
+    near, far = max(ahead - radius, _NEAR), ahead + radius
+    low = min((right - radius) / near, (right - radius) / far) * focal + columns / 2
+    high = max((right + radius) / near, (right + radius) / far) * focal + columns / 2
+    return int(max(low, 0.0)), int(min(high + 1, columns))
+
+
+@kernel
+def _draw_sky_and_floor(view: View, look: Any, lines: Array, colour: Array, depth: Array) -> None:
+    red, green, blue = float(look.floor[0]), float(look.floor[1]), float(look.floor[2])
+    horizon = _pack(view, view.sky[0], view.sky[1], view.sky[2], 1.0, 0.0)
+    x, z = np.float32(view.x / look.tile), np.float32(view.z / look.tile)
+    for row in range(view.rows):
+        slope = _slope_of(view, row)
+        if slope >= 0:
+            colour[row] = _pack(view, view.sky[0], view.sky[1], view.sky[2], 1 - 0.3 * min(slope, 1.0), 0.0)
+            depth[row] = np.inf
+            continue
+        t = view.y / -slope
+        light = _pack(view, red, green, blue, 1.0, t)
+        dark = _pack(view, red, green, blue, _pattern_shade(view, t, look.tile * min(-2 * slope, 1.0)), t)
+        tiles, here = np.float32(t / look.tile), np.float32(t)
+        depth[row] = here
+        for column in range(colour.shape[1]):
+            across = np.int32(np.floor(x + tiles * lines[0, column]))
+            along = np.int32(np.floor(z + tiles * lines[1, column]))
+            tile = dark if (across ^ along) & 1 else light
+            colour[row, column] = tile if here <= lines[2, column] else horizon
+
+
+@kernel
+def _draw_side(
+    view: View, body: Body, dx: float, dz: float, t: float, column: int, colour: Array, depth: Array
+) -> None:
+    top, rise = top_along(body, view.x, view.z, dx, dz)
+    first, last = _row_at(view, top + rise * t, t), _row_at(view, float(body.y), t)
+    if first >= last:
+        return
+    x, z = view.x + t * dx, view.z + t * dz
+    _, nx, nz = separation(body, x, z)
+    shade = 0.78 + 0.22 * (nx * view.light_x + nz * view.light_z)
+    light = dark = _pack(view, body.red, body.green, body.blue, shade, t)
+    if body.texture != PLAIN:
+        dark = _pack(view, body.red, body.green, body.blue, shade * _pattern_shade(view, t, 0.5), t)
+    # A pattern is two alternating courses; which of them are dark depends only on the column.
+    across = (x - body.x) * nz - (z - body.z) * nx
+    if body.shape == CYLINDER:
+        across = math.atan2(nx, nz) * body.half_x
+    cell = math.floor(across * _TEXTURE_SCALE)
+    if body.texture == BRICKS:
+        even, odd = dark if cell & 3 == 0 else light, dark if cell & 3 == 2 else light
+    elif body.texture == CHECKS:
+        even, odd = (dark, light) if cell & 1 else (light, dark)
+    else:
+        even, odd = light, dark
+    course = (view.y + _slope_of(view, first) * t) * _TEXTURE_SCALE
+    fall, here = t / view.focal * _TEXTURE_SCALE, np.float32(t)
+    # Unsigned indices spare numba its check for negative ones.
+    at = np.uint64(column)
+    for row in range(np.uint64(first), np.uint64(last)):
+        if here < depth[row, at]:
+            depth[row, at] = here
+            colour[row, at] = odd if int(course) & 1 else even
+        course -= fall
+
+
+@kernel
+def _draw_top(
+    view: View,
+    body: Body,
+    dx: float,
+    dz: float,
+    enter: float,
+    leave: float,
+    column: int,
+    colour: Array,
+    depth: Array,
+) -> None:
+    top, rise = top_along(body, view.x, view.z, dx, dz)
+    if top >= view.y:
+        return
+    for row in range(_row_at(view, top + rise * leave, leave), _row_at(view, top + rise * enter, enter)):
+        t = (top - view.y) / (_slope_of(view, row) - rise)
+        if t < depth[row, column]:
+            right, ahead = to_local(body, view.x + t * dx - body.x, view.z + t * dz - body.z)
+            cell = math.floor(ahead) + (math.floor(right) if body.texture == CHECKS else 0)
+            shade = _pattern_shade(view, t, 0.5) if body.texture != PLAIN and cell & 1 else 1.0
+            depth[row, column] = t
+            colour[row, column] = _pack(view, body.red, body.green, body.blue, 1.05 * shade, t)
+
+
+@kernel
+def _draw_ball(
+    view: View,
+    body: Body,
+    dx: float,
+    dz: float,
+    enter: float,
+    leave: float,
+    column: int,
+    colour: Array,
+    depth: Array,
+) -> None:
+    base, top = float(body.y), float(body.y + body.height)
+    first = min(_row_at(view, top, enter), _row_at(view, top, leave))
+    last = max(_row_at(view, base, enter), _row_at(view, base, leave))
+    for row in range(first, last):
+        slope = _slope_of(view, row)
+        t = onto_ball(body, view.x, view.y, view.z, dx, slope, dz, 0.0)
+        if 0 < t < depth[row, column]:
+            nx, nz = view.x + t * dx - body.x, view.z + t * dz - body.z
+            ny = view.y + t * slope - base - body.half_x
+            lit = (0.6 * (nx * view.light_x + nz * view.light_z) + 0.8 * ny) / body.half_x
+            depth[row, column] = t
+            colour[row, column] = _pack(view, body.red, body.green, body.blue, 0.8 + 0.3 * lit, t)
+        elif slope < 0 and enter <= (base - view.y) / slope <= min(leave, depth[row, column] + 1e-3):
+            colour[row, column] -= (colour[row, column] >> 2) & 0x3F3F3F  # its shadow, a quarter darker
+
+
+@kernel
+def _unpack(colour: Array, grey: bool, out: Array, channels: int) -> None:
+    if channels == 3 and not grey:  # a constant stride lets the usual case be vectorised
+        for pixel in range(len(colour)):
+            packed = colour[pixel]
+            out[3 * pixel], out[3 * pixel + 1], out[3 * pixel + 2] = packed, packed >> 8, packed >> 16
+        return
+    for pixel in range(len(colour)):
+        packed, end = colour[pixel], (pixel + 1) * channels
+        if grey:  # the plain mean, as in Unity
+            out[end - 1] = ((packed & 255) + (packed >> 8 & 255) + (packed >> 16) + 1) // 3
+        else:
+            out[end - 3], out[end - 2], out[end - 1] = packed, packed >> 8, packed >> 16

@@ -1,0 +1,55 @@
+"""Settings of the arena and its two sensors."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from visenc.settings import Settings
+
+MAX_WORLDS = 2**16
+
+_Side = Annotated[int, Field(ge=1, le=4096)]
+_Stacks = Annotated[int, Field(ge=1, le=50)]  # Unity's own limit
+_WorldCount = Annotated[int, Field(ge=1, le=MAX_WORLDS)]
+
+
+class CameraConfig(Settings):
+    height: _Side
+    width: _Side
+    grayscale: bool
+    stacks: _Stacks
+    field_of_view: Annotated[float, Field(gt=0, lt=180)]
+    view_range: PositiveFloat
+    eye_height: PositiveFloat
+
+
+class RaysConfig(Settings):
+    per_direction: Annotated[int, Field(ge=0, le=1024)]
+    field_of_view: Annotated[float, Field(gt=0, le=360)]
+    view_range: PositiveFloat
+    radius: NonNegativeFloat
+    tags: tuple[str, ...] | None
+    stacks: _Stacks
+    alternating: bool
+    heights: Annotated[tuple[float, ...], Field(min_length=1)]
+    end_heights: tuple[float, ...] | None
+
+    @model_validator(mode="after")
+    def _check_lists(self) -> Self:
+        if self.end_heights is not None and len(self.end_heights) != len(self.heights):
+            raise ValueError("end_heights needs one entry for each of heights, or null for level fans.")
+        if self.tags is not None and len(set(self.tags)) < len(self.tags):
+            raise ValueError("tags names a tag twice.")
+        return self
+
+
+class ArenaConfig(Settings):
+    kind: Literal["arena"]
+    name: str
+    task: dict[str, Any]
+    num_worlds: _WorldCount
+    eval_worlds: _WorldCount
+    field_of_view: PositiveFloat  # both sensors take these two unless they are given their own
+    view_range: PositiveFloat
+    camera: CameraConfig
+    rays: RaysConfig

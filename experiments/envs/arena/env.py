@@ -1,0 +1,104 @@
+"""The arena behind the environment interface."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from visenc.experiments.envs.arena.config import ArenaConfig
+from visenc.experiments.envs.arena.physics import simulate
+from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor
+from visenc.experiments.envs.arena.task import Task
+from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, Worlds
+from visenc.experiments.envs.interface import Actions, Array, Endings, Env, EnvSpec, Report, Sink, Split
+from visenc.settings import parse
+from visenc.targets import locate
+
+_SPLIT_SHIFT = 62
+
+
+def world_seeds(split: Split, seed: int, count: int) -> Array:
+    """uint64 [count]: the seed of each world's first episode; later episodes count up from it.
+
+    The top two bits are the split, so no training episode ever has a held-out seed.
+    """
+    starts = np.random.SeedSequence(seed).generate_state(count, np.uint64) >> np.uint64(3)
+    return starts | np.uint64(get_args(Split).index(split) << _SPLIT_SHIFT)
+
+
+class Arena(Env):
+    """The n-th episode of each world depends only on split and seed, never on sensors or earlier play."""
+
+    def __init__(self, config: ArenaConfig, split: Split, seed: int) -> None:
+        task_class, options = locate(config.task, Task, "env.task")  # type: ignore[type-abstract]
+        self.task = parse(task_class, options, "env.task")
+        sensors: list[Sensor] = [Camera(config.camera)]
+        sensors += [RayFan(config.rays, fan, self.task.tags) for fan in range(len(config.rays.heights))]
+        self._sensors = {sensor.spec.name: sensor for sensor in sensors}
+        self.spec = EnvSpec(tuple(sensor.spec for sensor in sensors), self.task.actions)
+        self.num_agents = count = config.num_worlds if split == "train" else config.eval_worlds
+        bodies = np.zeros((count, self.task.num_bodies), BODY)
+        self.worlds = Worlds(bodies, np.full(count, DEFAULT_LOOK), np.zeros(count, np.int64))
+        self._body_bytes = bodies.view(np.uint8)
+        self._everyone = np.arange(count)
+        self._next_seeds = world_seeds(split, seed, count)
+        self._read: list[str] = []
+        # Stepping no worlds compiles the physics now, and not on the training clock.
+        simulate(bodies[:0], self.task.controls(Actions.zeros(0, self.task.actions)), *self.task.motion)
+
+    def reset(self, sink: Sink) -> Report:
+        self._generate(self._everyone)
+        return self._report(sink, np.zeros(self.num_agents, np.float32), None)
+
+    def step(self, actions: Actions, sink: Sink) -> Report:
+        worlds = self.worlds
+        simulate(worlds.bodies, self.task.controls(actions), *self.task.motion)
+        np.add(worlds.steps, 1, out=worlds.steps)
+        reward, done, success = self.task.score(worlds, actions)
+        reward = reward.astype(np.float32)
+        ended = (done | (worlds.steps >= self.task.max_steps)).nonzero()[0]
+        endings = None
+        if len(ended):
+            cut_off = ~done[ended]
+            unfinished = ended[cut_off]
+            names = self._read if len(unfinished) else []
+            final = {name: self._sensors[name].peek(worlds, unfinished) for name in names}
+            endings = Endings(ended, reward[ended], cut_off, success[ended].astype(np.float32), final)
+            reward[ended] = 0
+            self._generate(ended)
+        return self._report(sink, reward, endings)
+
+    def state(self) -> dict[str, Any]:
+        stacks = {name: s.history for name, s in self._sensors.items() if s.history is not None}
+        return {**self._arrays(), "stacks": stacks, "read": self._read}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name, array in self._arrays().items():
+            array[:] = state[name]
+        for name, history in state["stacks"].items():
+            self._sensors[name].history = history.copy()
+        self._read = list(state["read"])
+        for name in self._read:  # loads the kernels, as `reset` would have
+            self._sensors[name].peek(self.worlds, self._everyone[:0])
+
+    def _arrays(self) -> dict[str, Array]:
+        return {
+            "bodies": self._body_bytes,
+            "looks": self.worlds.looks.view(np.uint8),
+            "steps": self.worlds.steps,
+            "next_seeds": self._next_seeds.view(np.int64),
+        }
+
+    def _generate(self, indices: Array) -> None:
+        self._body_bytes[indices] = 0
+        self.worlds.steps[indices] = 0
+        for index, rng in zip(indices.tolist(), self._next_seeds[indices, None], strict=True):
+            self.task.generate(self.worlds.bodies[index], rng)
+        self._next_seeds[indices] += np.uint64(1)
+
+    def _report(self, sink: Sink, reward: Array, endings: Endings | None) -> Report:
+        observations = sink(self.num_agents)
+        self._read = list(observations)
+        for name, out in observations.items():
+            self._sensors[name].observe(self.worlds, self._everyone, out)
+        return Report(self._everyone, observations, reward, self.task.allowed(self.worlds), endings)

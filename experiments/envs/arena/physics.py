@@ -1,0 +1,113 @@
+"""Moves agents: momentum, sliding along walls, pushing, and walking up ramps."""
+
+import math
+from typing import NamedTuple
+
+from visenc.experiments.envs.arena.jit import kernel, prange, threaded_kernel
+from visenc.experiments.envs.arena.world import (
+    ABSENT,
+    AGENT_HEIGHT,
+    AGENT_RADIUS,
+    CYLINDER,
+    FIXED,
+    GHOST,
+    PUSHABLE,
+    Body,
+    face,
+    separation,
+    to_local,
+    top_at,
+)
+from visenc.experiments.envs.interface import Array
+
+TICK_SECONDS = 0.02  # Unity's fixed time step
+STEP_HEIGHT = 0.3  # the agent walks onto anything lower
+_YIELD = 0.6  # share of an overlap that a pushed body gives way; the rest slows the agent
+_FRICTION = 0.5  # share of the agent's sideways motion that a pushed body follows
+
+
+class Motion(NamedTuple):
+    speed: float  # units per second, flat out
+    turn_degrees: float  # per second
+    grip: float = 0.3  # share of the gap to the wanted velocity that one tick closes
+    ticks: int = 5  # per decision: Unity's decision period
+
+
+@threaded_kernel
+def simulate(
+    bodies: Array, controls: Array, speed: float, turn_degrees: float, grip: float, ticks: int
+) -> None:
+    """One decision in every world. `controls` is [N, 3]: forward, strafe right, turn right, each in [-1, 1]."""
+    for world in prange(len(bodies)):
+        forward, strafe, turn = controls[world, 0], controls[world, 1], controls[world, 2]
+        turn_per_tick = math.radians(turn * turn_degrees) * TICK_SECONDS
+        _simulate_world(bodies[world], forward * speed, strafe * speed, turn_per_tick, grip, ticks)
+
+
+@kernel
+def _simulate_world(
+    bodies: Array, forward: float, strafe: float, turn: float, grip: float, ticks: int
+) -> None:
+    agent = bodies[0]
+    for body in bodies:
+        body.touched = False
+    for _ in range(ticks):
+        if turn != 0:
+            face(agent, (agent.heading + turn) % (2 * math.pi))
+        agent.vx += grip * (forward * agent.sin + strafe * agent.cos - agent.vx)
+        agent.vz += grip * (forward * agent.cos - strafe * agent.sin - agent.vz)
+        agent.x += agent.vx * TICK_SECONDS
+        agent.z += agent.vz * TICK_SECONDS
+        ground = 0.0
+        # Backwards, so that walls, which come first, have the last word.
+        for index in range(len(bodies) - 1, 0, -1):
+            body = bodies[index]
+            if body.shape == ABSENT:
+                continue
+            distance, nx, nz = separation(body, agent.x, agent.z)
+            if distance >= AGENT_RADIUS or body.y >= agent.y + AGENT_HEIGHT:
+                continue
+            top = top_at(body, agent.x, agent.z)
+            body.touched |= top >= agent.y - STEP_HEIGHT
+            if body.mobility == GHOST:
+                continue
+            if top <= agent.y + STEP_HEIGHT:
+                if distance <= 0:
+                    ground = max(ground, top)
+                continue
+            if body.mobility == PUSHABLE:
+                _push(bodies, index, AGENT_RADIUS - distance, nx, nz)
+                distance, nx, nz = separation(body, agent.x, agent.z)
+            overlap = max(AGENT_RADIUS - distance, 0.0)
+            agent.x += nx * overlap
+            agent.z += nz * overlap
+            if body.mobility == FIXED:
+                inward = min(agent.vx * nx + agent.vz * nz, 0.0)
+                agent.vx -= inward * nx
+                agent.vz -= inward * nz
+        agent.y = ground
+
+
+@kernel
+def _push(bodies: Array, index: int, overlap: float, nx: float, nz: float) -> None:
+    agent, body = bodies[0], bodies[index]
+    sideways = (agent.vx * nz - agent.vz * nx) * TICK_SECONDS * _FRICTION
+    body.x += sideways * nz - _YIELD * overlap * nx
+    body.z -= sideways * nx + _YIELD * overlap * nz
+    for other_index in range(len(bodies) - 1, 0, -1):
+        other = bodies[other_index]
+        solid = other.shape != ABSENT and other.mobility != GHOST and other.y + other.height > body.y
+        if solid and other_index != index:
+            distance, ox, oz = separation(other, body.x, body.z)
+            sunk = max(_extent(body, ox, oz) - distance, 0.0)
+            body.x += ox * sunk
+            body.z += oz * sunk
+
+
+@kernel
+def _extent(body: Body, nx: float, nz: float) -> float:
+    """How far the footprint reaches from its centre along a unit direction."""
+    if body.shape >= CYLINDER:
+        return float(body.half_x)
+    right, ahead = to_local(body, nx, nz)
+    return float(abs(right) * body.half_x + abs(ahead) * body.half_z)

@@ -1,0 +1,83 @@
+"""The arena's sensors: their specs, and stacking of past readings. They only read the worlds."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from visenc.encoders.specs import RayLayout, SensorSpec
+from visenc.errors import VisencError, suggest
+from visenc.experiments.envs.arena.camera import draw_frames
+from visenc.experiments.envs.arena.config import CameraConfig, RaysConfig
+from visenc.experiments.envs.arena.rays import cast_rays
+from visenc.experiments.envs.arena.world import Worlds
+from visenc.experiments.envs.interface import Array
+
+
+class Sensor(ABC):
+    """Readings are stacked along the last axis, oldest first, and zero before an episode began."""
+
+    def __init__(self, spec: SensorSpec, stacks: int) -> None:
+        self.spec = spec
+        self._stacked = stacks > 1
+        self._newest = spec.stored_shape[-1] // stacks
+        self.history: Array | None = None  # the last stack of every world
+
+    @abstractmethod
+    def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None: ...
+
+    def peek(self, worlds: Worlds, indices: Array) -> Array:
+        """The next observation of some worlds, without advancing their stacks."""
+        out = np.empty((len(indices), *self.spec.stored_shape), self.spec.stored_dtype)
+        if self.history is not None:
+            self._shift(self.history[indices], out)
+        self._write_newest(worlds, indices, out)
+        return out
+
+    def observe(self, worlds: Worlds, everyone: Array, out: Array) -> None:
+        if self._stacked:
+            if self.history is None:
+                self.history = np.zeros_like(out)
+            self.history[worlds.steps == 0] = 0
+            self._shift(self.history, out)
+        self._write_newest(worlds, everyone, out)
+        if self.history is not None:
+            self.history[:] = out
+
+    def _shift(self, old: Array, out: Array) -> None:
+        # One flat copy ages every stack; what spills into a neighbour's newest slot is then overwritten.
+        out.reshape(-1)[: -self._newest] = old.reshape(-1)[self._newest :]
+
+
+class Camera(Sensor):
+    def __init__(self, config: CameraConfig) -> None:
+        shape = ((1 if config.grayscale else 3) * config.stacks, config.height, config.width)
+        spec = SensorSpec("camera", "image", shape, None, config.field_of_view, config.view_range)
+        super().__init__(spec, config.stacks)
+        self._lens = (config.field_of_view, config.view_range, config.eye_height)
+        self._grey = config.grayscale
+
+    def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None:
+        draw_frames(worlds.bodies, worlds.looks, indices, self._lens, self._grey, out)
+
+
+class RayFan(Sensor):
+    def __init__(self, config: RaysConfig, fan: int, task_tags: tuple[str, ...]) -> None:
+        tags = task_tags if config.tags is None else config.tags
+        for tag in tags:
+            if tag not in task_tags:
+                raise VisencError(f"env.rays.tags: this task has no tag '{tag}'. {suggest(tag, task_tags)}")
+        layout = RayLayout(config.per_direction, tags, config.stacks, config.alternating)
+        name = f"rays_{fan}" if len(config.heights) > 1 else "rays"
+        spec = SensorSpec(name, "rays", (layout.size,), layout, config.field_of_view, config.view_range)
+        super().__init__(spec, config.stacks)
+        angles = (
+            np.radians(config.field_of_view / 2) * np.array(layout.offsets) / max(config.per_direction, 1)
+        )
+        self._directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+        self._slots = np.array([tags.index(tag) if tag in tags else -1 for tag in task_tags], np.int64)
+        self._values_per_ray = layout.values_per_ray
+        end_height = (config.end_heights or config.heights)[fan]
+        self._fan = (config.view_range, config.radius, config.heights[fan], end_height)
+
+    def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None:
+        cast_rays(worlds.bodies, indices, self._directions, self._slots, self._values_per_ray, self._fan, out)

@@ -1,0 +1,62 @@
+"""What a task must say: how a world is laid out, what actions do, and how a step is scored."""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import PositiveInt
+
+from visenc.encoders.specs import ActionSpec
+from visenc.experiments.envs.arena.physics import Motion
+from visenc.experiments.envs.arena.world import Worlds
+from visenc.experiments.envs.interface import Actions, Array
+from visenc.settings import Settings
+
+# Unity's discrete moves as (forward, strafe, turn): none, forward, back, turn right, turn left, strafe
+# left, strafe right.
+MOVES = np.array(
+    [(0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 0, 1), (0, 0, -1), (0, -0.75, 0), (0, 0.75, 0)], np.float32
+)
+
+
+class Outcome(NamedTuple):
+    reward: Array  # [N]
+    done: Array  # bool [N]; running out of steps is the arena's business
+    success: Array  # bool [N], read when an episode ends either way
+
+
+class Task(Settings):
+    """Fields are the task's settings, under `env.task`. All that changes during an episode is in `Worlds`."""
+
+    motion: ClassVar[Motion]
+    max_steps: PositiveInt  # decisions before an episode is cut off
+
+    @property
+    @abstractmethod
+    def tags(self) -> tuple[str, ...]:
+        """Names of the numbers that `paint` gives to bodies."""
+
+    @property
+    @abstractmethod
+    def num_bodies(self) -> int:
+        """Including the agent."""
+
+    @property
+    def actions(self) -> ActionSpec:
+        return ActionSpec(branches=(5,))
+
+    @abstractmethod
+    def generate(self, bodies: Array, rng: Array) -> None:
+        """Lay out one world in zeroed `bodies`, taking every random number from `rng`."""
+
+    @abstractmethod
+    def score(self, worlds: Worlds, actions: Actions) -> Outcome:
+        """Judge the step just simulated in all worlds. May change them, for example to flip a switch."""
+
+    def controls(self, actions: Actions) -> Array:
+        """float32 [N, 3]: forward, strafe right and turn right, each in [-1, 1]."""
+        return MOVES.take(actions.discrete[:, 0], axis=0)
+
+    def allowed(self, worlds: Worlds) -> Array | None:
+        """Action masks, bool [N, choices]. They reach every arm, so they must not give the task away."""
+        return None

@@ -1,0 +1,67 @@
+"""Unity's PushBlock: push the block into the strip along one wall, for +5, at 1/5000 per physics tick."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from visenc.encoders.specs import ActionSpec
+from visenc.experiments.envs.arena import world as w
+from visenc.experiments.envs.arena.jit import kernel
+from visenc.experiments.envs.arena.physics import Motion
+from visenc.experiments.envs.arena.task import Outcome, Task
+from visenc.experiments.envs.interface import Actions, Array
+
+BLOCK_TAG, GOAL_TAG, WALL_TAG = range(3)
+GOAL, BLOCK = 5, 6  # after the agent and four walls
+ROOM = 25.0
+GOAL_DEPTH = 3.0
+BLOCK_SIZE = 2.5
+GOAL_COLOUR = (0.15, 0.85, 0.3)
+
+
+class PushBlock(Task):
+    motion: ClassVar[Motion] = Motion(speed=10.0, turn_degrees=200.0)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return ("block", "goal", "wall")
+
+    @property
+    def num_bodies(self) -> int:
+        return BLOCK + 1
+
+    @property
+    def actions(self) -> ActionSpec:
+        return ActionSpec(branches=(7,))
+
+    def generate(self, bodies: Array, rng: Array) -> None:
+        _generate(bodies, rng)
+
+    def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
+        block, goal = worlds.bodies[:, BLOCK], worlds.bodies[:, GOAL]
+        towards_goal = block["x"] * goal["sin"] + block["z"] * goal["cos"]
+        success = towards_goal + BLOCK_SIZE / 2 >= ROOM / 2 - GOAL_DEPTH
+        return Outcome(np.where(success, 5.0, 0.0) - 1 / self.max_steps, success, success)
+
+
+@kernel
+def _generate(bodies: Array, rng: Array) -> None:
+    reach = ROOM / 4
+    w.place_agent(
+        bodies, w.uniform(rng, -reach, reach), w.uniform(rng, -reach, reach), w.uniform(rng, 0.0, math.tau)
+    )
+    w.build_room(bodies[1:], ROOM, ROOM, 3.0, WALL_TAG)
+
+    side = w.randint(rng, 4)
+    # A mark on the floor is under a pixel high from afar and below every ray, so its wall is marked too.
+    w.paint(bodies[1 + side], GOAL_TAG, GOAL_COLOUR, w.BRICKS)
+    goal = bodies[GOAL]
+    w.shape(goal, w.BOX, ROOM, 0.02, GOAL_DEPTH, w.GHOST)
+    w.paint(goal, GOAL_TAG, GOAL_COLOUR, w.CHECKS)
+    w.face(goal, side * math.pi / 2)
+    goal.x, goal.z = goal.sin * (ROOM - GOAL_DEPTH) / 2, goal.cos * (ROOM - GOAL_DEPTH) / 2
+
+    w.shape(bodies[BLOCK], w.BOX, BLOCK_SIZE, 0.75, BLOCK_SIZE, w.PUSHABLE)
+    w.paint(bodies[BLOCK], BLOCK_TAG, (1.0, 0.55, 0.1), w.PLAIN)
+    w.scatter(bodies, BLOCK, rng, reach, reach, 0.5)

@@ -1,0 +1,68 @@
+"""Reach the green ball. Red balls end the episode too, and crates and pillars stand in the way."""
+
+import math
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from visenc.experiments.envs.arena import world as w
+from visenc.experiments.envs.arena.jit import kernel
+from visenc.experiments.envs.arena.physics import Motion
+from visenc.experiments.envs.arena.task import Outcome, Task
+from visenc.experiments.envs.interface import Actions, Array
+
+GOOD_TAG, BAD_TAG, OBSTACLE_TAG, WALL_TAG = range(4)
+GOOD = 5  # after the agent and four walls; then come the bad balls and the obstacles
+BALL_SIZE = 1.4
+STEP_COST = 0.01
+
+
+class Seek(Task):
+    motion: ClassVar[Motion] = Motion(speed=7.0, turn_degrees=200.0)
+
+    size: Annotated[float, Field(ge=6, le=200)]
+    bad: Annotated[int, Field(ge=0, le=100)]
+    obstacles: Annotated[int, Field(ge=0, le=100)]
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return ("good", "bad", "obstacle", "wall")
+
+    @property
+    def num_bodies(self) -> int:
+        return GOOD + 1 + self.bad + self.obstacles
+
+    def generate(self, bodies: Array, rng: Array) -> None:
+        _generate(bodies, rng, self.size, self.bad)
+
+    def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
+        touched = worlds.bodies["touched"]
+        failed = touched[:, GOOD + 1 : GOOD + 1 + self.bad].any(axis=1)
+        success = touched[:, GOOD] & ~failed
+        return Outcome(success - (failed + STEP_COST), success | failed, success)
+
+
+@kernel
+def _generate(bodies: Array, rng: Array, size: float, bad: int) -> None:
+    reach = size / 2 - 1.2
+    w.place_agent(
+        bodies, w.uniform(rng, -reach, reach), w.uniform(rng, -reach, reach), w.uniform(rng, 0.0, math.tau)
+    )
+    w.build_room(bodies[1:], size, size, 2.5, WALL_TAG)
+    for index in range(GOOD, len(bodies)):
+        body = bodies[index]
+        if index <= GOOD + bad:
+            w.shape(body, w.BALL, BALL_SIZE, BALL_SIZE, BALL_SIZE, w.FIXED)
+            if index == GOOD:
+                w.paint(body, GOOD_TAG, (0.15, 0.9, 0.25), w.PLAIN)
+            else:
+                w.paint(body, BAD_TAG, (0.85, 0.1, 0.1), w.PLAIN)
+        elif index % 2:
+            w.shape(body, w.CYLINDER, 1.0, 2.2, 1.0, w.FIXED)
+            w.paint(body, OBSTACLE_TAG, (0.45, 0.5, 0.7), w.STRIPES)
+        else:
+            w.shape(body, w.BOX, 1.2, 1.5, 1.2, w.FIXED)
+            w.paint(body, OBSTACLE_TAG, (0.75, 0.58, 0.3), w.CHECKS)
+            w.face(body, w.uniform(rng, 0.0, math.tau))
+        # A gap wider than the agent around everything keeps every world solvable.
+        w.scatter(bodies, index, rng, reach, reach, 1.2)

@@ -1,0 +1,117 @@
+"""The one environment interface.
+
+It is batched and carries Unity's case: any subset of agents asks for a decision, agents come and go, and
+an episode may end between decisions. Built-in worlds are the case where all agents report every time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from visenc.encoders.specs import ActionSpec, SensorSpec
+
+Array = NDArray[Any]
+Observations = dict[str, Array]
+
+# Hands out room for n observations, so that an environment writes straight into the rollout buffer. Its
+# keys are the sensors that the caller reads; no other sensor needs to be drawn or decoded. An environment
+# calls it exactly once per report, and may not touch the arrays after it has returned that report.
+Sink = Callable[[int], Observations]
+
+# Worlds of different splits never coincide. Held-out ones do not depend on the run's seed.
+Split = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+
+
+class Actions(NamedTuple):
+    """One row for each agent of the last report, in its order."""
+
+    continuous: Array  # float32 [n, continuous], in [-1, 1]
+    discrete: Array  # int64 [n, branches]
+
+    @classmethod
+    def zeros(cls, count: int, spec: ActionSpec) -> "Actions":
+        return cls(
+            np.zeros((count, spec.continuous), np.float32), np.zeros((count, len(spec.branches)), np.int64)
+        )
+
+
+class Endings(NamedTuple):
+    """Episodes that ended since the last report."""
+
+    agents: Array  # int64 [m], each at most once
+    reward: Array  # float32 [m], earned since the agent's last decision
+    cut_off: Array  # bool [m]: stopped by a time limit, so the future still has value
+    success: Array  # float32 [m]: 1, 0, or NaN where the task does not define success
+    final: Observations  # last observations of the cut-off episodes only: [cut_off.sum(), ...]
+
+
+class Report(NamedTuple):
+    """Read in this order: `lost`, `endings`, then the deciding `agents`. An agent may be in all three.
+
+    Agent numbers are small and not negative, since they index arrays. One may be given to a new agent
+    once its episode has ended or was lost.
+    """
+
+    agents: Array  # int64 [n]: who asks for a decision; may be empty
+    observations: Observations  # the arrays from the sink, filled
+    reward: Array  # float32 [n], earned since the agent's last decision in this episode
+    allowed: Array | None = None  # bool [n, choices]; None allows everything
+    endings: Endings | None = None
+    lost: Array | None = None  # int64: agents whose last decision will never get an outcome
+
+
+@dataclass
+class EnvStats:
+    """What an environment has to say besides its reports."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Env(ABC):
+    """`reset` once, then `step`. Use it in a `with` block, so that it is closed after an error too."""
+
+    spec: EnvSpec
+    num_agents: int  # how many act side by side, as far as is known before `reset`
+    reward_scale: float = 1.0  # applied for learning only; scores stay in the game's own units
+
+    @abstractmethod
+    def reset(self, sink: Sink) -> Report: ...
+
+    @abstractmethod
+    def step(self, actions: Actions, sink: Sink) -> Report: ...
+
+    def take_stats(self) -> EnvStats:
+        """Everything gathered since the last call."""
+        return EnvStats()
+
+    def state(self) -> dict[str, Any] | None:
+        """Arrays and JSON values from which `restore` continues exactly, or None if that cannot be done."""
+        return None
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} cannot restore a state")
+
+    def close(self) -> None:  # noqa: B027  (most environments hold nothing to release)
+        """Release what the environment holds. Safe to call twice."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def fresh_arrays(sensors: Sequence[SensorSpec]) -> Sink:
+    """A sink for callers that keep no rollout buffer."""
+    return lambda n: {s.name: np.zeros((n, *s.stored_shape), s.stored_dtype) for s in sensors}

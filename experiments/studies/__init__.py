@@ -1,0 +1,1 @@
+"""Many runs: planning, statistics and the report."""

@@ -1,0 +1,1 @@
+"""One run: rollouts, PPO, budget, checkpoints and evaluation."""

@@ -1,0 +1,77 @@
+"""Runs a policy on a batch of observations and brings its decisions back to the host."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visenc.encoders.distribution import to_unit_range
+from visenc.encoders.policy import Policy
+from visenc.experiments.envs.interface import Actions, Array
+from visenc.experiments.training.hardware import upload
+
+
+class Decisions(NamedTuple):
+    value: Array  # [n]
+    log_prob: Array  # [n]
+    continuous: Array  # [n, continuous], as sampled
+    discrete: Array  # int64 [n, branches]
+    memory: Array  # [n, state_size], after the decision
+
+    def actions(self) -> Actions:
+        continuous = self.continuous
+        if continuous.size:
+            continuous = to_unit_range(torch.from_numpy(continuous)).numpy()
+        return Actions(continuous, self.discrete)
+
+
+class Actor:
+    def __init__(self, policy: Policy, device: torch.device, piece_size: int, bfloat16: bool = False) -> None:
+        self.policy, self.device, self.piece_size, self.bfloat16 = policy, device, piece_size, bfloat16
+        self._continuous_end = 2 + policy.actions.continuous
+        self._discrete_end = self._continuous_end + len(policy.actions.branches)
+
+    def autocast(self) -> torch.autocast:
+        """Acting and learning use the same precision, so that their probabilities agree."""
+        return torch.autocast(self.device.type if self.bfloat16 else "cpu", torch.bfloat16, self.bfloat16)
+
+    @torch.inference_mode()
+    def decide(
+        self,
+        observations: Mapping[str, Tensor],
+        allowed: Array | None,
+        memory: Array,
+        rng: np.random.Generator | None,
+    ) -> Decisions:
+        """Sample with `rng`, or take the likeliest actions without one. `memory` is [n, state_size], n > 0."""
+        count, spec = len(memory), self.policy.actions
+        if rng is not None:
+            normal = upload(rng.standard_normal((count, spec.continuous), np.float32), self.device)
+            gumbel = upload(rng.gumbel(size=(count, spec.choices)).astype(np.float32), self.device)
+        pieces = []
+        for start in range(0, count, self.piece_size):
+            rows = slice(start, start + self.piece_size)
+            with self.autocast():
+                distribution, value, state = self.policy(
+                    {name: values[rows] for name, values in observations.items()},
+                    None if allowed is None else upload(allowed[rows], self.device),
+                    upload(memory[rows], self.device),
+                )
+            chosen = distribution.mode() if rng is None else distribution.sample(normal[rows], gumbel[rows])
+            log_prob = distribution.log_prob(*chosen)
+            pieces.append(
+                torch.cat([value[:, None], log_prob[:, None], chosen[0], chosen[1].float(), state], 1)
+            )
+        # Packed, so that a GPU is waited for once.
+        packed = (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).cpu().numpy()
+        if not np.isfinite(packed).all():
+            raise FloatingPointError("the network's output holds NaN or infinity")
+        return Decisions(
+            packed[:, 0],
+            packed[:, 1],
+            packed[:, 2 : self._continuous_end],
+            packed[:, self._continuous_end : self._discrete_end].astype(np.int64),
+            packed[:, self._discrete_end :],
+        )

@@ -1,0 +1,74 @@
+"""What is remembered of each agent between its decisions, and checks on what the environment reports."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Array, Observations, Report
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, in the game's own reward units."""
+
+    agents: Array
+    returns: Array
+    lengths: Array  # in decisions
+    successes: Array  # NaN where the task defines none
+
+
+def join_episodes(parts: list[Episodes]) -> Episodes:
+    if not parts:
+        return Episodes(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64), np.empty(0))
+    return Episodes(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+class AgentTable:
+    """One record per agent number. All zero means that the agent is between episodes."""
+
+    def __init__(self, *fields: tuple[str, str, tuple[int, ...]]) -> None:
+        self.records: Array = np.zeros(0, [("return", "f8"), ("age", "i8"), *fields])
+
+    def make_room(self, report: Report) -> None:
+        ended = report.endings.agents if report.endings else None
+        for agents in (report.agents, ended, report.lost):
+            if agents is not None and len(agents) and (missing := agents.max() + 1 - len(self.records)) > 0:
+                self.records = np.concatenate([self.records, np.zeros(missing, self.records.dtype)])
+
+    def clear(self, agents: Array) -> None:
+        self.records[agents] = np.zeros((), self.records.dtype)
+
+    def advance(self, report: Report) -> Episodes | None:
+        """Credit the report's rewards, forget agents that ended or were lost, and count the new decisions."""
+        returns, ages = self.records["return"], self.records["age"]
+        episodes = None
+        if report.lost is not None:
+            self.clear(report.lost)
+        if endings := report.endings:
+            played = ages[endings.agents] > 0  # an episode without a decision says nothing of the policy
+            agents = endings.agents[played]
+            total = returns[agents] + endings.reward[played]
+            episodes = Episodes(agents, total, ages[agents], endings.success[played])
+            self.clear(agents)
+        returns[report.agents] += report.reward
+        ages[report.agents] += 1
+        return episodes
+
+
+def check_finite(report: Report, step: int) -> None:
+    _check({**report.observations, None: report.reward}, report.agents, step)
+    if endings := report.endings:
+        _check({None: endings.reward}, endings.agents, step)
+        if endings.final:
+            _check({**endings.final}, endings.agents[endings.cut_off], step)
+
+
+def _check(sources: dict[str | None, Array] | Observations, agents: Array, step: int) -> None:
+    for name, values in sources.items():
+        if values.dtype != np.uint8 and not np.isfinite(values).all():
+            place = np.argwhere(~np.isfinite(values))[0]
+            source = "The reward" if name is None else f"Sensor '{name}' (value {place[1:].tolist()})"
+            raise VisencError(
+                f"{source} of agent {agents[place[0]]} is {values[tuple(place)]} at step {step:,}. "
+                "Fix it in the environment; nothing was learnt from it."
+            )

@@ -1,0 +1,85 @@
+"""Checkpoints: a tree of arrays and JSON values in one safetensors file. No pickles, and no devices."""
+
+import copy
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from torch import Tensor
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.training.files import FORMAT_VERSION, check_version, write_whole
+
+State = dict[str, Any]
+_ARRAY = "$array"
+
+
+def snapshot(state: Any) -> Any:
+    """A copy that further training cannot change. Tensors stay on their device until they are saved."""
+    if isinstance(state, Mapping):
+        return {key: snapshot(value) for key, value in state.items()}
+    return state.detach().clone() if isinstance(state, Tensor) else copy.copy(state)
+
+
+def save(folder: Path, state: State, steps: int, keep: int) -> None:
+    arrays: dict[str, Array] = {}
+
+    def strip(node: Any, name: str) -> Any:
+        if isinstance(node, Mapping):
+            return {key: strip(value, f"{name}/{key}" if name else key) for key, value in node.items()}
+        if isinstance(node, Tensor | np.ndarray):
+            arrays[name] = np.array(node.cpu().numpy() if isinstance(node, Tensor) else node, order="C")
+            return {_ARRAY: name}
+        return node
+
+    tree = json.dumps({"format_version": FORMAT_VERSION, **strip(state, "")})
+    content = safetensors.numpy.save(arrays, {"tree": tree, "crc32": _checksum(tree, arrays)})
+    path = folder / f"step-{steps:012d}.safetensors"
+    write_whole(path, content)
+    # Any later one is damaged, or this run would have resumed from it.
+    paths = _oldest_first(folder)
+    written = paths.index(path)
+    for other in paths[: max(written + 1 - keep, 0)] + paths[written + 1 :]:
+        other.unlink()
+
+
+def load_latest(folder: Path, warn: Callable[[str], None]) -> State | None:
+    """The newest whole checkpoint, with NumPy arrays for leaves; None if none was ever written."""
+    paths = _oldest_first(folder)
+    for path in reversed(paths):
+        try:
+            return _load(path)
+        except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+            warn(f"Checkpoint {path.name} is damaged ({error}); trying the one before it.")
+    if paths:
+        raise VisencError(f"Every checkpoint in {folder} is damaged. Move them away to start the run again.")
+    return None
+
+
+def _oldest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"))
+
+
+def _load(path: Path) -> State:
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+        arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118  (not a dict)
+    if _checksum(metadata["tree"], arrays) != metadata["crc32"]:
+        raise ValueError("its checksum is wrong")
+    tree = json.loads(
+        metadata["tree"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node
+    )
+    return check_version(tree, path)
+
+
+def _checksum(tree: str, arrays: Mapping[str, Array]) -> str:
+    checksum = zlib.crc32(tree.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+    return str(checksum)

@@ -1,0 +1,149 @@
+"""The one collector: lets the policy act in an environment and records what follows."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from visenc.experiments.envs.interface import Actions, Array, Endings, Env, Report
+from visenc.experiments.training.actor import Actor, Decisions
+from visenc.experiments.training.agents import AgentTable, Episodes, check_finite, join_episodes
+from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.hardware import upload
+from visenc.experiments.training.rollout import COMPLETE, LOST, NONE, Rollout, row_type
+
+
+def rollout_capacity(buffer_size: int, num_agents: int) -> int:
+    """Besides the buffer: a last report that overshoots it, and decisions still in flight."""
+    return buffer_size + 2 * num_agents
+
+
+class Collector:
+    """`collect`, learn from the rows that it returns, then `release` them.
+
+    Each rollout has exactly the steps asked for, whatever the number of agents. Decisions beyond that, or
+    still without an outcome, wait for the next one with the probabilities under which they were taken.
+    """
+
+    def __init__(self, env: Env, actor: Actor, rng: np.random.Generator, buffer_size: int) -> None:
+        self.env, self.actor, self.rng = env, actor, rng
+        policy = actor.policy
+        row = row_type(policy.actions, policy.state_size)
+        self.rollout = Rollout(
+            policy.sensors, row, rollout_capacity(buffer_size, env.num_agents), actor.device
+        )
+        self.masked = False  # whether the environment has ever forbidden an action
+        self._agents = AgentTable(("row", "i8", ()), ("memory", "f4", (policy.state_size,)))
+        self._waiting: Array = np.empty(0, np.int64)  # the agents of the last rows, yet to decide
+        self._complete = 0
+        self._episodes: list[Episodes] = []
+
+    def start(self, step: int) -> None:
+        self._record(self.env.reset(self.rollout.reserve), step)
+
+    def collect(self, steps: int, spent: Spent) -> tuple[Array, Episodes]:
+        """The numbers of `steps` complete rows, and the episodes that ended meanwhile."""
+        self.actor.policy.eval()
+        began, simulating = time.perf_counter(), 0.0
+        while self._complete < steps:
+            actions = self._act()
+            before = time.perf_counter()
+            report = self.env.step(actions, self.rollout.reserve)
+            simulating += time.perf_counter() - before
+            self._record(report, spent.steps + self._complete)
+        if len(self._waiting):
+            # Only their value is needed now. They decide after the update, with the new weights.
+            self.rollout.rows["value"][self._waiting_rows()] = self._decide(None).value
+        used = (self.rollout.rows["status"][: self.rollout.size] == COMPLETE).nonzero()[0][:steps]
+        episodes, self._episodes = join_episodes(self._episodes), []
+        spent.simulate_seconds += simulating
+        spent.act_seconds += time.perf_counter() - began - simulating
+        return used, episodes
+
+    def release(self, used: Array) -> None:
+        renumbered = self.rollout.remove(used)
+        records = self._agents.records
+        records["row"] = np.where(records["age"] > 0, renumbered[records["row"]], 0)
+        self._complete -= len(used)
+
+    def state(self) -> dict[str, Any] | None:
+        """None if the environment cannot be restored: a resumed run then starts new episodes."""
+        env = self.env.state()
+        if env is None:
+            return None
+        return {
+            "env": env,
+            "rollout": self.rollout.state(),
+            "agents": self._agents.records.view(np.uint8),
+            "waiting": self._waiting,
+            "masked": self.masked,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.env.restore(state["env"])
+        self.rollout.restore(state["rollout"])
+        self._agents.records = state["agents"].view(self._agents.records.dtype).copy()
+        self._waiting, self.masked = state["waiting"], state["masked"]
+        self._complete = int((self.rollout.rows["status"][: self.rollout.size] == COMPLETE).sum())
+
+    def _waiting_rows(self) -> slice:
+        return slice(self.rollout.size - len(self._waiting), self.rollout.size)
+
+    def _decide(self, rng: np.random.Generator | None) -> Decisions:
+        span = self._waiting_rows()
+        rows = self.rollout.rows[span]
+        allowed = rows["allowed"].copy() if self.masked else None
+        return self.actor.decide(self.rollout.observed(span), allowed, rows["memory"].copy(), rng)
+
+    def _act(self) -> Actions:
+        rows = self.rollout.rows[self._waiting_rows()]
+        if not len(rows):
+            return Actions.zeros(0, self.actor.policy.actions)
+        decisions = self._decide(self.rng)
+        rows["value"], rows["log_prob"], rows["fresh"] = decisions.value, decisions.log_prob, True
+        rows["continuous"], rows["discrete"] = decisions.continuous, decisions.discrete
+        self._agents.records["memory"][self._waiting] = decisions.memory
+        return decisions.actions()
+
+    def _record(self, report: Report, step: int) -> None:
+        check_finite(report, step)
+        self._agents.make_room(report)
+        records, agents = self._agents.records, report.agents
+        if report.lost is not None:
+            self.rollout.rows["status"][records["row"][report.lost[records["age"][report.lost] > 0]]] = LOST
+            self._agents.clear(report.lost)
+        if report.endings:
+            self._end_episodes(report.endings)
+        if episodes := self._agents.advance(report):
+            self._episodes.append(episodes)
+
+        span = self.rollout.commit(len(agents))
+        numbers, new = np.arange(span.start, span.stop), self.rollout.rows[span]
+        new["age"] = age = records["age"][agents] - 1
+        new["memory"] = records["memory"][agents]
+        if report.allowed is not None:
+            new["allowed"], self.masked = report.allowed, True
+        going_on = age > 0
+        self._complete_rows(records["row"][agents[going_on]], report.reward[going_on], numbers[going_on])
+        records["row"][agents] = numbers
+        self._waiting = agents
+
+    def _end_episodes(self, endings: Endings) -> None:
+        records = self._agents.records
+        end_value = np.zeros(len(endings.agents), np.float32)
+        if endings.cut_off.any():
+            final = {name: upload(values, self.actor.device) for name, values in endings.final.items()}
+            memory = records["memory"][endings.agents[endings.cut_off]]
+            end_value[endings.cut_off] = self.actor.decide(final, None, memory, None).value
+        played = records["age"][endings.agents] > 0
+        last = records["row"][endings.agents[played]]
+        self.rollout.rows["end_value"][last] = end_value[played]
+        self._complete_rows(last, endings.reward[played], NONE)
+
+    def _complete_rows(self, numbers: Array, reward: Array, successors: Array | int) -> None:
+        rows = self.rollout.rows
+        rows["reward"][numbers] = reward
+        rows["next"][numbers] = successors
+        rows["status"][numbers] = COMPLETE
+        self._complete += len(numbers)

@@ -1,0 +1,162 @@
+"""Everything that defines one run. Importing this loads neither torch nor Hydra."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from visenc.encoders.config import NetworkConfig
+from visenc.encoders.specs import SensorKind
+from visenc.experiments.envs.config import EnvConfig
+from visenc.settings import Settings
+
+DEFAULT_STEPS = 250_000
+
+Schedule = Literal["linear", "constant"]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+# Keys that may change between two sittings of one run, or between two runs that count as the same.
+_INCIDENTAL = {"run_dir", "variant", "device", "threads", "checkpoint", "logger"}
+
+
+class ArmConfig(Settings):
+    """Entries are sensor kinds, names or patterns such as `Front*`."""
+
+    name: str
+    sensors: tuple[str, ...]  # each must match something
+    optional: tuple[str, ...] = ()  # read where the environment has them
+
+    def may_read(self, kind: SensorKind) -> bool:
+        """Without a look at the environment, an entry that is a name could be of any kind."""
+        return any(
+            entry == kind or entry not in get_args(SensorKind) for entry in self.sensors + self.optional
+        )
+
+
+class PPOConfig(Settings):
+    kind: Literal["ppo"]
+    batch_size: PositiveInt
+    buffer_size: PositiveInt
+    num_epoch: PositiveInt
+    learning_rate: NonNegativeFloat
+    learning_rate_schedule: Schedule
+    beta: NonNegativeFloat
+    beta_schedule: Schedule
+    epsilon: PositiveFloat
+    epsilon_schedule: Schedule
+    gamma: _Share
+    lambd: _Share
+    time_horizon: PositiveInt | None
+    reward_strength: NonNegativeFloat
+    value_weight: NonNegativeFloat
+    max_grad_norm: PositiveFloat | None
+    precision: Literal["auto", "float32", "bfloat16"]
+    piece_size: PositiveInt | None
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.batch_size > self.buffer_size:
+            raise ValueError(
+                f"batch_size ({self.batch_size}) must not exceed buffer_size ({self.buffer_size})."
+            )
+        return self
+
+
+class BudgetConfig(Settings):
+    steps: PositiveInt | None
+    seconds: PositiveFloat | None
+    flops: PositiveFloat | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _exactly_one(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        given = [unit for unit in cls.model_fields if values.get(unit) is not None]
+        if len(given) > 1:
+            raise ValueError(f"has one unit, but {' and '.join(given)} are set. Add budget.{given[0]}=null.")
+        return values if given else {**values, "steps": DEFAULT_STEPS}
+
+    def __str__(self) -> str:
+        if self.steps:
+            return f"{self.steps:,} steps"
+        return f"{self.seconds:g} seconds" if self.seconds else f"{self.flops:.3g} FLOPs"
+
+
+class EvalConfig(Settings):
+    episodes: PositiveInt
+    deterministic: bool
+    max_episode_steps: PositiveInt
+    split: Literal["validation", "test"]
+    seed: _Seed
+
+
+class CheckpointConfig(Settings):
+    every_seconds: NonNegativeFloat
+    keep: Annotated[int, Field(ge=2)]  # a torn one needs another to fall back to
+
+
+class LoggerConfig(Settings):
+    kind: Literal["local"]
+
+
+class RunConfig(Settings):
+    env: EnvConfig
+    arm: ArmConfig
+    encoder: dict[str, Any]
+    ray_encoder: dict[str, Any]
+    vector_encoder: dict[str, Any]
+    network: NetworkConfig
+    trainer: PPOConfig
+    budget: BudgetConfig
+    eval: EvalConfig
+    checkpoint: CheckpointConfig
+    logger: LoggerConfig
+    seed: _Seed
+    device: str
+    threads: PositiveInt | None
+    run_dir: str | None
+    variant: dict[str, str]  # the swept settings that tell this run from others of its arm
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        name, colon, index = device.partition(":")
+        if name not in ("auto", "cpu", "cuda", "mps") or (colon and not (name == "cuda" and index.isdigit())):
+            raise ValueError(f"'{device}' is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
+        return device
+
+    @property
+    def encoders(self) -> dict[SensorKind, dict[str, Any]]:
+        return {"image": self.encoder, "rays": self.ray_encoder, "vector": self.vector_encoder}
+
+    def learning_settings(self) -> dict[str, Any]:
+        """By dotted key, every setting that can change what this run learns or scores."""
+        unread = []
+        if not self.arm.may_read("image"):
+            unread += ["encoder.", "env.camera."]
+        if not self.arm.may_read("rays"):
+            unread += ["ray_encoder.", *(["env.rays."] if self.env.kind == "arena" else [])]
+        flat = flatten(self.model_dump(mode="json", exclude=_INCIDENTAL))
+        skipped = {f"env.{key}" for key in self.env.incidental}
+        return {k: v for k, v in flat.items() if k not in skipped and not k.startswith(tuple(unread))}
+
+    def fingerprint(self) -> str:
+        """Shared by runs that differ in nothing but their seed."""
+        settings = {**self.learning_settings(), "seed": None}
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    keys = dict.fromkeys([*first, *second])
+    return {key: (first.get(key), second.get(key)) for key in keys if first.get(key) != second.get(key)}

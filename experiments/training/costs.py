@@ -1,0 +1,56 @@
+"""What a policy costs in parameters, arithmetic and memory, measured on one blank observation."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from visenc.encoders.policy import Policy
+from visenc.experiments.envs.interface import fresh_arrays
+
+# A piece of a batch whose activations fit in the last-level cache runs about 1.5 times as fast.
+_CACHE_BYTES = 24 << 20
+_GPU_PIECE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Per observation. FLOPs are those of matrix products and convolutions, two for each multiply-add."""
+
+    parameters: int
+    act_flops: int
+    learn_flops: int  # forward and backward
+    activation_bytes: int
+
+    def flops_per_step(self, num_epoch: int) -> int:
+        return self.act_flops + num_epoch * self.learn_flops
+
+    def piece_size(self, device: torch.device) -> int:
+        """The largest power of two of observations to put through the network at once."""
+        room = _CACHE_BYTES if device.type == "cpu" else _GPU_PIECE_BYTES
+        return 1 << max(room // self.activation_bytes, 16).bit_length() - 1
+
+
+def measure(policy: Policy) -> Costs:
+    """`policy` must be on the CPU. A copy is measured, so its gradients and statistics stay untouched."""
+    policy = copy.deepcopy(policy).eval()
+    observations = {name: torch.from_numpy(blank) for name, blank in fresh_arrays(policy.sensors)(1).items()}
+    activation_bytes = 4 * sum(blank.numel() for blank in observations.values())
+
+    def count(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        nonlocal activation_bytes
+        if isinstance(output, Tensor):
+            activation_bytes += output.nbytes
+
+    for module in policy.modules():
+        if not list(module.children()):
+            module.register_forward_hook(count)
+    with FlopCounterMode(display=False) as counter:
+        distribution, value, _ = policy(observations, None, torch.zeros(1, policy.state_size))
+        act_flops = counter.get_total_flops()
+        (value.sum() + distribution.mean.sum() + distribution.log_probs.sum()).backward()
+    parameters = sum(parameter.numel() for parameter in policy.parameters())
+    return Costs(parameters, act_flops, counter.get_total_flops(), activation_bytes)

@@ -1,0 +1,73 @@
+"""Reading and writing the project's stored files: whole or not at all, and always with a version."""
+
+import errno
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from visenc.errors import VisencError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into an error that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "Free some space, then repeat the command; what was saved before is intact." if full else ""
+        reason = "the disk is full" if full else error.strerror
+        raise VisencError(f"Cannot write {path}: {reason}. {cure}".strip()) from None
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """A reader, or a crash, sees the old file or the new one and never a mixture."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    write_whole(
+        path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, allow_nan=False) + "\n"
+    )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise VisencError(f"Cannot read {path}: {error}") from None
+    return check_version(values, path)
+
+
+def check_version(values: Any, path: Path) -> dict[str, Any]:
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise VisencError(f"{path} was not written by visenc: it has no format_version.")
+    if version > FORMAT_VERSION:
+        raise VisencError(
+            f"{path} has format version {version}, and this visenc reads up to {FORMAT_VERSION}. Upgrade visenc."
+        )
+    return dict(values)
+
+
+def folder_name(text: str) -> str:
+    """Users' names as one path component that every file system takes."""
+    return re.sub(r"[^\w=.,+-]+", "_", text).strip("._")[:80] or "_"

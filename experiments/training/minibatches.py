@@ -1,0 +1,56 @@
+"""How one epoch walks over a rollout: shuffled minibatches, each cut into cache-sized pieces."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visenc.encoders.memory import Sequences
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.training.hardware import upload
+
+
+class Piece(NamedTuple):
+    span: slice  # of the epoch's order
+    sequences: Sequences | None = None
+    firsts: Tensor | None = None  # within the piece, the row at which each sequence starts
+
+
+def plan_epoch(
+    count: int,
+    sequence: Array | None,
+    batch_size: int,
+    piece_size: int,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> tuple[Array, list[list[Piece]]]:
+    """An order of `count` rows, and the pieces of each minibatch. `sequence` is each row's, with memory.
+
+    As in ML-Agents, rows that do not fill a last minibatch sit this epoch out. Every minibatch has the
+    same number of rows with or without memory: a sequence that straddles two goes on from its stored state.
+    """
+    if sequence is None:
+        order, starts = rng.permutation(count), np.ones(count, bool)
+    else:
+        order = np.argsort(rng.permutation(sequence.max() + 1)[sequence], kind="stable")
+        starts = np.diff(sequence[order], prepend=-1) != 0
+    batch_size = min(batch_size, count)
+    minibatches = []
+    for first in range(0, count - batch_size + 1, batch_size):
+        starts[first] = True
+        # Pieces end only where sequences do, so that they add up to the whole minibatch's gradient.
+        possible = first + starts[first : first + batch_size].nonzero()[0]
+        cuts = possible[np.diff((possible - first) // piece_size, prepend=-1) != 0].tolist()
+        spans = [slice(*ends) for ends in pairwise([*cuts, first + batch_size])]
+        minibatches.append([Piece(s) if sequence is None else _unrolled(s, starts[s], device) for s in spans])
+    return order, minibatches
+
+
+def _unrolled(span: slice, starts: Array, device: torch.device) -> Piece:
+    firsts = starts.nonzero()[0]
+    sequence = starts.cumsum() - 1
+    step = np.arange(len(starts)) - firsts[sequence]
+    places = upload(step * len(firsts) + sequence, device)
+    return Piece(span, Sequences(int(step.max()) + 1, places), upload(firsts, device))

@@ -1,0 +1,131 @@
+"""The rollout buffer: one row per decision, in order of arrival, linked along each agent's episode.
+
+Links in place of a [time, agent] grid let agents decide irregularly, join and leave. Observations live on
+the training device; the small columns stay on the host.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visenc.encoders.specs import ActionSpec, SensorSpec
+from visenc.experiments.envs.interface import Array, Observations
+
+NONE = -1
+OPEN, COMPLETE, LOST = range(3)  # a row is complete once the outcome of its decision is known
+
+
+def observation_bytes(sensors: Sequence[SensorSpec]) -> int:
+    return sum(math.prod(s.shape) * np.dtype(s.stored_dtype).itemsize for s in sensors)
+
+
+def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("next", "i8"),  # the row of the same episode's next decision
+            ("age", "i8"),  # decisions before this one in its episode
+            ("discrete", "i8", (len(actions.branches),)),
+            ("continuous", "f4", (actions.continuous,)),
+            ("memory", "f4", (state_size,)),  # before the decision
+            ("log_prob", "f4"),
+            ("value", "f4"),
+            ("reward", "f4"),
+            ("end_value", "f4"),  # of what follows a complete row with no next: 0 after a true ending
+            ("status", "i1"),
+            ("fresh", "?"),  # decided by the weights that are about to be updated
+            ("allowed", "?", (actions.choices,)),
+        ],
+        align=True,
+    )
+
+
+class Rollout:
+    def __init__(
+        self, sensors: Sequence[SensorSpec], row: np.dtype[np.void], capacity: int, device: torch.device
+    ) -> None:
+        self.size = 0
+        self.rows: Array = np.zeros(capacity, row)
+        self.observations: dict[str, Tensor] = {
+            s.name: torch.empty(
+                capacity, *s.stored_shape, dtype=getattr(torch, s.stored_dtype), device=device
+            )
+            for s in sensors
+        }
+        self._device = device
+        self._staging: dict[str, Tensor] = {}
+        self._blank = np.zeros((), row)
+        self._blank["next"], self._blank["allowed"] = NONE, True
+
+    def reserve(self, count: int) -> Observations:
+        """The environment's sink: on the CPU, the next rows themselves; otherwise reused, pinned memory."""
+        self._make_room(self.size + count)
+        if self._device.type == "cpu":
+            return {
+                name: stored.numpy()[self.size : self.size + count]
+                for name, stored in self.observations.items()
+            }
+        for name, stored in self.observations.items():
+            if name not in self._staging or len(self._staging[name]) < count:
+                pinned = self._device.type == "cuda"
+                self._staging[name] = torch.empty(
+                    count, *stored.shape[1:], dtype=stored.dtype, pin_memory=pinned
+                )
+        return {name: staged.numpy()[:count] for name, staged in self._staging.items()}
+
+    def commit(self, count: int) -> slice:
+        """Make rows of the observations that were just written."""
+        rows = slice(self.size, self.size + count)
+        self.size += count
+        self.rows[rows] = self._blank
+        # The staging memory is safe to reuse by the next report: deciding on these rows waits for the copy.
+        for name, staged in self._staging.items():
+            self.observations[name][rows].copy_(staged[:count], non_blocking=True)
+        return rows
+
+    def observed(self, rows: slice) -> dict[str, Tensor]:
+        return {name: stored[rows] for name, stored in self.observations.items()}
+
+    def remove(self, used: Array) -> Array:
+        """Drop the `used` rows and move the others to the front. Returns each old row's new number, with
+        one more entry so that NONE maps to NONE."""
+        rows = self.rows[: self.size]
+        keep = rows["status"] != LOST
+        keep[used] = False
+        successors = rows["next"][keep]
+        keep[successors[successors != NONE]] = True  # a lost row still lends its value to the one before
+        kept = keep.nonzero()[0]
+        renumbered = np.full(self.size + 1, NONE)
+        renumbered[kept] = np.arange(len(kept))
+        self.size = len(kept)
+        self.rows[: self.size] = rows[kept]
+        self.rows["next"][: self.size] = renumbered[self.rows["next"][: self.size]]
+        self.rows["fresh"][: self.size] = False
+        for stored in self.observations.values():
+            stored[: self.size] = stored[torch.from_numpy(kept).to(self._device)]
+        return renumbered
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows[: self.size].view(np.uint8),
+            "observations": self.observed(slice(self.size)),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        rows = state["rows"].view(self.rows.dtype)
+        self._make_room(len(rows))
+        self.size = len(rows)
+        self.rows[: self.size] = rows
+        for name, stored in self.observations.items():
+            stored[: self.size] = torch.from_numpy(state["observations"][name])
+
+    def _make_room(self, needed: int) -> None:
+        if needed <= len(self.rows):
+            return
+        extra = needed + needed // 8 - len(self.rows)
+        self.rows = np.concatenate([self.rows, np.zeros(extra, self.rows.dtype)])
+        for name, stored in self.observations.items():
+            self.observations[name] = torch.cat([stored, stored.new_empty(extra, *stored.shape[1:])])

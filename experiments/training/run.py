@@ -1,0 +1,181 @@
+"""One run from start to result: check, resume, train, checkpoint, score."""
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Env
+from visenc.experiments.envs.make import make_env
+from visenc.experiments.training import checkpoint
+from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.evaluation import PolicyPlayer, evaluate
+from visenc.experiments.training.files import FORMAT_VERSION, write_json
+from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
+from visenc.experiments.training.learner import Learner
+from visenc.experiments.training.provenance import hardware, provenance
+from visenc.experiments.training.run_folder import Result, RunFolder
+from visenc.experiments.training.setup import Setup, prepare
+from visenc.experiments.training.watchers import Watcher
+
+_SLOW_SIMULATION = 0.6  # share of the time
+
+
+def run(config: RunConfig, watchers: Sequence[Watcher] = ()) -> Result:
+    """Train until the budget is spent. A finished run is returned as it is; an unfinished one resumes."""
+    folder = RunFolder.of(config)
+    earlier = folder.check(config)
+    if earlier and earlier["status"] == "finished":
+        return earlier
+    resolve_device(config.device)  # before a game is launched for nothing
+    keep_freed_memory()
+    # An environment that cannot be restored must not replay the same worlds after each resume.
+    seed = (config.seed + 7919 * (earlier["steps"] if earlier else 0)) % 2**31
+    with (
+        limit_threads(config.threads),
+        torch.random.fork_rng(devices=[]),
+        _interruptible(),
+        make_env(config.env, "train", seed) as env,
+    ):
+        setup = prepare(config, env)
+        with folder.claim(config):
+            return _Sitting(setup, env, folder, watchers).run()
+
+
+class _Sitting:
+    """After every update it keeps a snapshot in memory. Whatever stops the run, that is what it saves, so
+    a checkpoint never holds half an update or weights that went bad."""
+
+    def __init__(self, setup: Setup, env: Env, folder: RunFolder, watchers: Sequence[Watcher]) -> None:
+        self._setup, self._folder, self._watchers = setup, folder, watchers
+        self._learner = Learner(setup, env)
+        self._unsaved: checkpoint.State | None = None
+        self._saved = Spent()
+        self._warnings: list[str] = []
+
+    def run(self) -> Result:
+        config, folder, learner = self._setup.config, self._folder, self._learner
+        state = checkpoint.load_latest(folder.checkpoints, self._warn)
+        self._saved = Spent(**state["spent"]) if state else Spent()
+        description = self._setup.describe() + [f"resumes from step {self._saved.steps:,}"] * bool(state)
+        folder.rewind_metrics(self._saved.steps)
+        folder.add_sitting(provenance(self._setup.actor.device, self._saved.steps))
+        folder.log("\n".join(description))
+        result = self._write_result("running")
+        try:
+            for watcher in self._watchers:
+                watcher.started(config, folder, description)
+            learner.start(state)
+            self._train()
+            learner.env.close()
+            with make_env(config.env, config.eval.split, config.eval.seed) as env:
+                player = PolicyPlayer(self._setup.actor, config.eval.deterministic, config.seed)
+                score = evaluate(env, player, config.eval)
+                for warning in env.take_stats().warnings:
+                    self._warn(warning)
+            result = self._write_result("finished", eval=score)
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            cause = str(error) if isinstance(error, VisencError) else f"{type(error).__name__}: {error}"
+            result = {**result, "status": status}
+            with suppress(VisencError):  # a full disk must not hide the first error
+                self._save()
+            with suppress(VisencError):
+                result = self._write_result(status, error=cause if status == "failed" else None)
+                folder.log(traceback.format_exc() if status == "failed" else "interrupted")
+            raise
+        finally:
+            for watcher in self._watchers:
+                watcher.ended(result)
+        return result
+
+    def _train(self) -> None:
+        learner, every = self._learner, self._setup.config.checkpoint.every_seconds
+        saved_at = time.monotonic()
+        while learner.next_rollout():
+            metrics = learner.iterate()
+            self._folder.append_metrics(metrics)
+            self._unsaved = checkpoint.snapshot(learner.state())
+            if time.monotonic() - saved_at >= every:
+                self._save()
+                saved_at = time.monotonic()
+            for watcher in self._watchers:
+                watcher.updated(metrics)
+            for warning in learner.warnings + self._advice():
+                self._warn(warning)
+        self._save()
+
+    def _advice(self) -> list[str]:
+        spent, kind = self._learner.spent, self._setup.config.env.kind
+        if kind == "arena" or spent.seconds < 2 or spent.simulate_seconds < _SLOW_SIMULATION * spent.seconds:
+            return []
+        more = "env.num_envs with env.vectorization=async" if kind == "gymnasium" else "env.num_players"
+        return [
+            f"Most of the time goes on waiting for the game, so a GPU cannot help. More players would: {more}."
+        ]
+
+    def _save(self) -> None:
+        if state := self._unsaved:
+            spent = Spent(**state["spent"])
+            checkpoint.save(self._folder.checkpoints, state, spent.steps, self._setup.config.checkpoint.keep)
+            self._saved, self._unsaved = spent, None
+            self._write_result("running")
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+            self._folder.log(f"Warning: {warning}")
+            for watcher in self._watchers:
+                watcher.warned(warning)
+
+    def _write_result(self, status: str, **more: Any) -> Result:
+        config, spent = self._setup.config, self._saved
+        result = {
+            "format_version": FORMAT_VERSION,
+            "status": status,
+            "task": config.env.name,
+            "arm": config.arm.name,
+            "variant": config.variant,
+            "seed": config.seed,
+            "budget": config.budget.model_dump(exclude_none=True),
+            **asdict(spent),
+            "train_seconds": spent.seconds,
+            "steps_per_second": spent.steps / spent.seconds if spent.seconds else 0.0,
+            "flops": spent.steps * self._setup.flops_per_step,
+            "eval": None,
+            **self._setup.facts(),
+            "hardware": hardware(self._setup.actor.device),
+            "warnings": self._warnings,
+            "error": None,
+            **more,
+        }
+        write_json(self._folder.result_file, result)
+        return result
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which is how Slurm and containers ask a job to stop."""
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(*_: object) -> None:
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

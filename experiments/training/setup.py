@@ -1,0 +1,108 @@
+"""Everything that can be built and checked before a run takes time or touches its folder."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from visenc.encoders.policy import Policy
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Env, EnvSpec
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.arms import select_sensors
+from visenc.experiments.training.budget import Budget
+from visenc.experiments.training.collector import rollout_capacity
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.costs import Costs, measure
+from visenc.experiments.training.hardware import free_memory, resolve_device, use_bfloat16
+from visenc.experiments.training.rollout import observation_bytes, row_type
+
+_BYTES_PER_PARAMETER = 4 * 7  # weight, gradient, Adam's two moments, and a snapshot of three of them
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: RunConfig
+    env_spec: EnvSpec
+    actor: Actor
+    costs: Costs
+    budget: Budget
+    memory_bytes: int
+    head_digest: str  # of the head's first weights, which a fair comparison shares between arms
+
+    @property
+    def flops_per_step(self) -> int:
+        return self.costs.flops_per_step(self.config.trainer.num_epoch)
+
+    def facts(self) -> dict[str, Any]:
+        """What the result records of how this arm was built."""
+        policy = self.actor.policy
+        return {
+            "sensors": [
+                {
+                    "name": branch.spec.name,
+                    "kind": branch.spec.kind,
+                    "shape": list(branch.spec.shape),
+                    "field_of_view": branch.spec.field_of_view,
+                    "view_range": branch.spec.view_range,
+                    "encoder": type(branch.encoder).__name__,
+                    "parameters": sum(parameter.numel() for parameter in branch.parameters()),
+                }
+                for branch in policy.fusion.branches
+            ],
+            "ignored_sensors": [s.name for s in self.env_spec.sensors if s not in policy.sensors],
+            "parameters": self.costs.parameters,
+            "head_digest": self.head_digest,
+            "flops_per_step": self.flops_per_step,
+        }
+
+    def describe(self) -> list[str]:
+        facts, sensors = self.facts(), self.actor.policy.sensors
+        lines = [
+            f"reads {spec} through {built['encoder']}, {built['parameters']:,} parameters"
+            for spec, built in zip(sensors, facts["sensors"], strict=True)
+        ] or ["reads no sensor"]
+        if facts["ignored_sensors"]:
+            lines.append(f"ignores {', '.join(facts['ignored_sensors'])}")
+        return [
+            *lines,
+            f"{self.config.budget} on {self.actor.device}; {self.costs.parameters:,} parameters, "
+            f"{self.flops_per_step / 1e6:.3g} MFLOP per step, about {_size(self.memory_bytes)} of memory",
+        ]
+
+
+def prepare(config: RunConfig, env: Env) -> Setup:
+    device = resolve_device(config.device)
+    sensors = select_sensors(config.arm, env.spec.sensors)
+    trainer = config.trainer
+    capacity = rollout_capacity(trainer.buffer_size, env.num_agents)
+    # Checked before the network is built too, since a huge frame also makes a huge dense layer.
+    buffer_bytes = capacity * observation_bytes(sensors)
+    _check_memory(buffer_bytes, buffer_bytes, trainer.buffer_size, device)
+
+    policy = Policy(sensors, env.spec.actions, config.encoders, config.network, config.seed)
+    costs = measure(policy)
+    piece_size = trainer.piece_size or costs.piece_size(device)
+    buffer_bytes += 4 * capacity * row_type(policy.actions, policy.state_size).itemsize  # and PPO's copies
+    activations = 2 * costs.activation_bytes * min(piece_size, trainer.batch_size)
+    memory_bytes = buffer_bytes + activations + costs.parameters * _BYTES_PER_PARAMETER
+    _check_memory(memory_bytes, buffer_bytes, trainer.buffer_size, device)
+
+    head = b"".join(parameter.detach().numpy().tobytes() for parameter in policy.head.parameters())
+    actor = Actor(policy.to(device), device, piece_size, use_bfloat16(trainer.precision, device))
+    budget = Budget(config.budget, costs.flops_per_step(trainer.num_epoch))
+    return Setup(config, env.spec, actor, costs, budget, memory_bytes, hashlib.sha256(head).hexdigest()[:16])
+
+
+def _check_memory(needed: int, buffer_bytes: int, buffer_size: int, device: torch.device) -> None:
+    if needed > (free := free_memory(device)):
+        raise VisencError(
+            f"This run needs about {_size(needed)} of memory on {device}, {_size(buffer_bytes)} of it for a "
+            f"buffer of {buffer_size:,} steps, but {_size(free)} are free.\n"
+            "Lower trainer.buffer_size, or use fewer agents, smaller frames or fewer stacks."
+        )
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

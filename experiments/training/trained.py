@@ -1,0 +1,72 @@
+"""Opens a run that was trained earlier, here or by someone else."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from visenc.encoders.policy import Policy
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import EnvSpec
+from visenc.experiments.training import checkpoint
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.arms import select_sensors
+from visenc.experiments.training.config import RunConfig, flatten
+from visenc.experiments.training.costs import measure
+from visenc.experiments.training.hardware import resolve_device
+from visenc.experiments.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    config: RunConfig
+    env_spec: EnvSpec  # with every sensor of the environment, read or not
+    policy: Policy  # on the CPU, in eval mode
+
+    def actor(self, device: str = "cpu") -> Actor:
+        """Moves the policy to `device`."""
+        chosen = resolve_device(device)
+        piece_size = measure(self.policy.cpu()).piece_size(chosen)
+        return Actor(self.policy.to(chosen), chosen, piece_size)
+
+
+def load_run(path: str | Path, trust: bool = False) -> TrainedRun:
+    """Rebuild the policy from the last whole checkpoint. Code from outside visenc needs `trust`."""
+    folder = RunFolder(path)
+    config = folder.config()
+    state = checkpoint.load_latest(folder.checkpoints, warnings.warn)
+    if state is None:
+        raise VisencError(f"{folder.path} has no checkpoint yet.")
+    env_spec = TypeAdapter(EnvSpec).validate_python(state["env_spec"])
+    sensors = select_sensors(config.arm, env_spec.sensors)
+    if not trust:
+        refuse_foreign_code({sensor.kind: config.encoders[sensor.kind] for sensor in sensors}, folder.path)
+    policy = Policy(sensors, env_spec.actions, config.encoders, config.network, config.seed)
+    try:
+        policy.load_state_dict({name: torch.from_numpy(array) for name, array in state["policy"].items()})
+    except RuntimeError as error:
+        raise VisencError(f"The weights in {folder.path} no longer fit its encoder's code: {error}") from None
+    return TrainedRun(config, env_spec, policy.eval())
+
+
+def refuse_foreign_code(settings: Mapping[Any, Any], path: Path) -> None:
+    """Importing a module runs it, so a target is judged by its name alone."""
+    for key, target in flatten(settings).items():
+        if key.endswith("_target_") and not _is_ours(str(target)):
+            raise VisencError(
+                f"{path} names code outside visenc: {target}. Opening it would import and run that code.\n"
+                "If you trust it, pass --trust (in Python, trust=True)."
+            )
+
+
+def _is_ours(target: str) -> bool:
+    """A class in `visenc.encoders` or one of the shipped tasks, and not an attribute reached through them."""
+    module, _, name = target.rpartition(".")
+    package = module.rpartition(".")[0]
+    return name.isidentifier() and (
+        module == "visenc.encoders" or package == "visenc.experiments.envs.arena.tasks"
+    )
