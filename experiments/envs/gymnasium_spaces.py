@@ -75,6 +75,7 @@ def sensors_of(
     if not _is_image(space):
         return [SpaceSensor(SensorSpec(name, "vector", (int(np.prod(shape)),)), path, space)]
     channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
+    size: tuple[int, ...]
     if len(shape) == 4:
         channels, size = shape[0] * shape[3], shape[1:3]
     elif channels_first:

@@ -95,6 +95,10 @@ class Env(ABC):
         """Everything gathered since the last call."""
         return EnvStats()
 
+    def draw_map(self, agent: int, size: int) -> Array | None:
+        """The agent's world from above, uint8 [size, size, 3], if the environment can show it."""
+        return None
+
     def state(self) -> dict[str, Any] | None:
         """Arrays and JSON values from which `restore` continues exactly, or None if that cannot be done."""
         return None

@@ -1,11 +1,12 @@
 """What is remembered of each agent between its decisions, and checks on what the environment reports."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from visenc.errors import VisencError
-from visenc.experiments.envs.interface import Array, Observations, Report
+from visenc.experiments.envs.interface import Array, Report
 
 
 class Episodes(NamedTuple):
@@ -56,15 +57,15 @@ class AgentTable:
 
 
 def check_finite(report: Report, step: int) -> None:
-    _check({**report.observations, None: report.reward}, report.agents, step)
+    _check([*report.observations.items(), (None, report.reward)], report.agents, step)
     if endings := report.endings:
-        _check({None: endings.reward}, endings.agents, step)
+        _check([(None, endings.reward)], endings.agents, step)
         if endings.final:
-            _check({**endings.final}, endings.agents[endings.cut_off], step)
+            _check(endings.final.items(), endings.agents[endings.cut_off], step)
 
 
-def _check(sources: dict[str | None, Array] | Observations, agents: Array, step: int) -> None:
-    for name, values in sources.items():
+def _check(sources: Iterable[tuple[str | None, Array]], agents: Array, step: int) -> None:
+    for name, values in sources:
         if values.dtype != np.uint8 and not np.isfinite(values).all():
             place = np.argwhere(~np.isfinite(values))[0]
             source = "The reward" if name is None else f"Sensor '{name}' (value {place[1:].tolist()})"

@@ -9,6 +9,7 @@ from visenc.experiments.envs.arena.config import ArenaConfig
 from visenc.experiments.envs.arena.physics import simulate
 from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor
 from visenc.experiments.envs.arena.task import Task
+from visenc.experiments.envs.arena.top_view import draw_top_view
 from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, Worlds
 from visenc.experiments.envs.interface import Actions, Array, Endings, Env, EnvSpec, Report, Sink, Split
 from visenc.settings import parse
@@ -67,6 +68,9 @@ class Arena(Env):
             reward[ended] = 0
             self._generate(ended)
         return self._report(sink, reward, endings)
+
+    def draw_map(self, agent: int, size: int) -> Array:
+        return draw_top_view(self.worlds.bodies[agent], self.spec.sensors[0].field_of_view or 0.0, size)
 
     def state(self) -> dict[str, Any]:
         stacks = {name: s.history for name, s in self._sensors.items() if s.history is not None}

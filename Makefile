@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# mypy and import-linter must see the packages under the names that they are installed as.
+TREE := build/tree
+
+.PHONY: compare test lint wheel
+
+compare: $(VENV)/.installed
+	$(BIN)/visenc compare $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TREE) && mkdir -p $(TREE)
+	cp -Rp api $(TREE)/visenc && cp -Rp conf encoders experiments $(TREE)/visenc
+	MYPYPATH=$(TREE) $(BIN)/mypy -p visenc
+	PYTHONPATH=$(TREE) $(BIN)/lint-imports --no-cache
+
+wheel: $(VENV)/.installed-dev
+	$(BIN)/python .ci/check_wheel.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,53 @@
+"""The `visenc` command. Each subcommand is imported only when it is run, so that help is instant."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from visenc.errors import VisencError, suggest
+
+# Each is the module of that name in this package, with a `main(arguments)` that returns the exit code.
+COMMANDS = {
+    "compare": "run a study of arms under one budget, then report which did better",
+    "train": "train one run, or a sweep with -m",
+    "report": "write a study's report again",
+    "status": "show the state of each run of a study",
+    "evaluate": "score a run or an ML-Agents ONNX model",
+    "export": "write a run's policy.onnx for Unity, and check it",
+    "inspect": "show what the agent sees in an environment or a .demo recording",
+    "doctor": "check the installation",
+    "encoders": "list the encoders with their sizes and speeds",
+    "check-encoder": "test an encoder",
+}
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        return _dispatch(command, rest)
+    except VisencError as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. Repeat the command to go on from where it was saved.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _dispatch(command: str, arguments: list[str]) -> int:
+    if command in ("-h", "--help"):
+        lines = [f"  {name:15}{summary}" for name, summary in COMMANDS.items()]
+        print("usage: visenc COMMAND [arguments]\n", *lines, "\nEach command has its own --help.", sep="\n")
+        return 0
+    if command == "--version":
+        from importlib.metadata import version
+
+        print(f"visenc {version('visenc')}")
+        return 0
+    if command not in COMMANDS:
+        raise VisencError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
+    module = importlib.import_module(f"visenc.experiments.cli.{command.replace('-', '_')}")
+    return int(module.main(arguments))

@@ -1,0 +1,59 @@
+"""`visenc train`: a Hydra app, with Hydra's own flags."""
+
+from contextlib import chdir
+from pathlib import Path
+
+from hydra._internal.utils import get_args_parser
+
+from visenc.errors import VisencError
+from visenc.experiments.studies.composer import Composer
+from visenc.experiments.training.run_folder import RunFolder
+
+
+def main(arguments: list[str]) -> int:
+    parser = get_args_parser()
+    parser.prog = "visenc train"
+    args = parser.parse_intermixed_args(arguments)
+    if args.config_path or args.experimental_rerun:
+        raise VisencError("Add your configs with --config-dir, and repeat a command to run it again.")
+    composer = Composer(args.config_dir, args.config_name)
+    hydra, name, overrides = composer.hydra, composer.config_name, args.overrides
+    with composer.explaining(overrides):
+        if args.help:
+            hydra.app_help(name, parser, args)
+        elif args.hydra_help:
+            hydra.hydra_help(name, parser, args)
+        elif args.cfg:
+            hydra.show_cfg(name, overrides, args.cfg, args.package, args.resolve)
+        elif args.info:
+            hydra.show_info(args.info, name, overrides)
+        elif args.shell_completion:
+            hydra.shell_completion(name, overrides)
+    if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+        return 0
+    return _train_one(composer, overrides)
+
+
+def _train_one(composer: Composer, overrides: list[str]) -> int:
+    config, origin = composer.run_config(overrides), Path.cwd()
+    folder = RunFolder.of(config)
+    earlier = folder.check(config)
+
+    from visenc.experiments.training.progress import Progress, score_text
+
+    def job(_: object) -> VisencError | None:
+        from visenc.experiments.training.run import run
+
+        try:
+            with chdir(origin):  # whatever hydra.job.chdir says, paths mean what they did when typed
+                run(config, [Progress()])
+        except VisencError as error:
+            return error  # raised, Hydra would add lines of its own
+        return None
+
+    if earlier and earlier["status"] == "finished":
+        print(f"This run is already finished: held-out {score_text(earlier['eval'])}.")
+    elif error := composer.hydra.run(composer.config_name, job, overrides).return_value:
+        raise error
+    print(f"Run folder: {folder.path}")
+    return 0

@@ -1,0 +1,44 @@
+"""A world from above, for people. No agent sees this."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from visenc.experiments.envs.arena.world import ABSENT, CYLINDER, Body
+from visenc.experiments.envs.interface import Array
+
+_SMOOTHING = 2  # drawn larger, then reduced
+
+
+def draw_top_view(bodies: Array, field_of_view: float, size: int) -> Array:
+    agent, *others = bodies[bodies["shape"] != ABSENT].view(np.recarray)
+    corners = np.concatenate([_outline(body) for body in others or [agent]])
+    centre, span = (corners.max(0) + corners.min(0)) / 2, np.ptp(corners, axis=0).max()
+    side = size * _SMOOTHING
+    image = Image.new("RGB", (side, side), (58, 58, 66))
+    draw = ImageDraw.Draw(image, "RGBA")
+
+    def fill(points: Array, colour: tuple[int, ...]) -> None:
+        draw.polygon((((points - centre) / span * (1, -1) + 0.5) * side).ravel().tolist(), colour)
+
+    for body in sorted(others, key=lambda body: body.y + body.height):
+        fill(_outline(body), tuple(int(255 * part) for part in (body.red, body.green, body.blue)))
+    angles = agent.heading + np.radians(field_of_view) * np.linspace(-0.5, 0.5, 12)
+    here = np.array([[agent.x, agent.z]])
+    fill(np.concatenate([here, here + span / 5 * _directions(angles)]), (255, 255, 255, 70))
+    fill(_outline(agent), (90, 190, 255))
+    return np.asarray(image.reduce(_SMOOTHING))
+
+
+def _directions(angles: Array) -> Array:
+    return np.stack([np.sin(angles), np.cos(angles)], axis=1)
+
+
+def _outline(body: Body) -> Array:
+    if body.shape >= CYLINDER:
+        offsets = body.half_x * _directions(np.linspace(0, math.tau, 20))
+    else:
+        local = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)]) * (body.half_x, body.half_z)
+        offsets = local @ np.array([[body.cos, -body.sin], [body.sin, body.cos]])
+    return np.asarray(offsets + np.array([body.x, body.z]))

@@ -1,0 +1,96 @@
+"""Observations as pictures, drawn from the very numbers that an encoder receives."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from visenc.encoders.specs import RayLayout, SensorSpec
+from visenc.experiments.envs.interface import Array
+
+_PAPER, _INK, _FAINT = (255, 255, 255), (40, 40, 40), (205, 205, 205)
+# Okabe and Ito's colours, which stay distinct for colour-blind readers.
+_TAG_COLOURS = ("#009E73", "#D55E00", "#E69F00", "#0072B2", "#CC79A7", "#56B4E9", "#F0E442", "#000000")
+_CAPTION, _GAP = 20, 8
+_MAX_TILES = 8
+_UNITY_FIELD_OF_VIEW = 140.0
+
+
+def draw_observation(
+    sensors: Sequence[SensorSpec],
+    observation: Mapping[str, Array],
+    world_map: Array | None = None,
+    size: int = 216,
+) -> Image.Image:
+    """One agent's sensors side by side, each `size` pixels high, and the map if there is one."""
+    panels = [(str(spec), draw_sensor(spec, observation[spec.name], size)) for spec in sensors]
+    if world_map is not None:
+        panels.append(("map (no agent sees this)", Image.fromarray(world_map)))
+    widths = [max(panel.width, int(_font().getlength(caption))) + _GAP for caption, panel in panels]
+    sheet = Image.new("RGB", (sum(widths) + _GAP, size + _CAPTION + _GAP), _PAPER)
+    left = _GAP
+    for (caption, panel), width in zip(panels, widths, strict=True):
+        ImageDraw.Draw(sheet).text((left, 3), caption, _INK, _font())
+        sheet.paste(panel, (left, _CAPTION))
+        left += width
+    return sheet
+
+
+def draw_sensor(spec: SensorSpec, values: Array, size: int) -> Image.Image:
+    if spec.kind == "image":
+        return _draw_frames(values, size)
+    if spec.rays is not None:
+        return _draw_fan(spec.rays, spec.field_of_view or _UNITY_FIELD_OF_VIEW, values, size)
+    return _draw_bars(values.ravel(), size)
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(12)
+
+
+def _draw_frames(frame: Array, size: int) -> Image.Image:
+    """Stacked frames, or a grid sensor's channels, stand in a row, oldest first."""
+    channels = frame.shape[2]
+    tiles = (
+        np.split(frame, channels // 3, 2) if channels % 3 == 0 else np.split(frame.repeat(3, 2), channels, 2)
+    )
+    image = Image.fromarray(np.concatenate(tiles[-_MAX_TILES:], axis=1))
+    return image.resize((max(image.width * size // image.height, 1), size), Image.Resampling.NEAREST)
+
+
+def _draw_fan(layout: RayLayout, field_of_view: float, values: Array, size: int) -> Image.Image:
+    """The newest fan from above, facing up. Each ray is coloured by the tag that it hit."""
+    image = Image.new("RGB", (size * 3 // 2, size), (246, 246, 246))
+    draw = ImageDraw.Draw(image)
+    half = math.radians(field_of_view / 2)
+    behind = max(-math.cos(half), 0.0)
+    reach = min((size - 16) / (1 + behind), (image.width / 2 - 8) / math.sin(min(half, math.pi / 2)))
+    x, y = image.width / 2, size - 8 - behind * reach
+    for offset, ray in zip(layout.offsets, values.reshape(layout.stacks, layout.rays, -1)[-1], strict=True):
+        angle = half * offset / max(layout.per_direction, 1)
+        dx, dy = reach * math.sin(angle), -reach * math.cos(angle)
+        draw.line((x, y, x + dx, y + dy), _FAINT)
+        if ray[-2] < 0.5:
+            colour = _TAG_COLOURS[ray[:-2].argmax() % len(_TAG_COLOURS)] if ray[:-2].any() else "#777777"
+            hit_x, hit_y = x + dx * float(ray[-1]), y + dy * float(ray[-1])
+            draw.line((x, y, hit_x, hit_y), colour, 2)
+            draw.ellipse((hit_x - 3, hit_y - 3, hit_x + 3, hit_y + 3), colour)
+    shown = layout.tags[: len(_TAG_COLOURS)]
+    for index, tag in enumerate(shown):
+        draw.text((4, size - 2 - 13 * (len(shown) - index)), tag, _TAG_COLOURS[index], _font())
+    return image
+
+
+def _draw_bars(values: Array, size: int) -> Image.Image:
+    image = Image.new("RGB", (size, size), (246, 246, 246))
+    draw = ImageDraw.Draw(image)
+    top = max(float(np.abs(values).max(initial=0)), 1.0)
+    width, middle = size / max(len(values), 1), size / 2
+    for index, value in enumerate(values.tolist()):
+        low, high = sorted((middle, middle - value / top * (middle - 16)))
+        draw.rectangle((index * width, low, index * width + max(width - 2, 0), high), _TAG_COLOURS[3])
+    draw.text((4, 2), f"full height: {top:.3g}", _INK, _font())
+    return image

@@ -1,0 +1,43 @@
+"""An episode as a GIF: every sensor and the map, side by side."""
+
+import io
+
+from PIL import Image
+
+from visenc.experiments.envs.interface import Env, fresh_arrays
+from visenc.experiments.envs.pictures import draw_observation
+from visenc.experiments.training.evaluation import Player
+
+_PANEL_SIZE = 180
+_FRAME_MILLISECONDS = 100  # a decision period of 5, in real time
+
+
+def record_episode(env: Env, player: Player, max_frames: int = 100) -> list[Image.Image]:
+    """The first episode of the first agent that decides, as all of the environment's sensors see it."""
+    sink = fresh_arrays(env.spec.sensors)
+    report = env.reset(sink)
+    frames: list[Image.Image] = []
+    followed = None
+    for _ in range(100 * max_frames):  # its decisions may be rare among the reports
+        if followed is not None and report.endings and followed in report.endings.agents:
+            break
+        if followed is None and len(report.agents):
+            followed = int(report.agents[0])
+        for row in (report.agents == followed).nonzero()[0]:
+            observation = {name: values[row] for name, values in report.observations.items()}
+            world_map = env.draw_map(int(report.agents[row]), _PANEL_SIZE)
+            frames.append(draw_observation(env.spec.sensors, observation, world_map, _PANEL_SIZE))
+        if len(frames) == max_frames:
+            break
+        report = env.step(player.act(report), sink)
+    return frames
+
+
+def to_gif(frames: list[Image.Image]) -> bytes:
+    first, *rest = (
+        frame.quantize(255, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for frame in frames
+    )
+    durations = [_FRAME_MILLISECONDS] * len(rest) + [8 * _FRAME_MILLISECONDS]
+    content = io.BytesIO()
+    first.save(content, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+    return content.getvalue()

@@ -1,0 +1,77 @@
+"""Shared by tests: small configs, the outside data folder, and an environment that follows a script."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import visenc
+from visenc.encoders import ActionSpec, SensorSpec
+from visenc.experiments.envs.interface import Endings, Env, EnvSpec, Report
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the outside data folder ../shared is absent")
+
+# A whole run in a fraction of a second.
+TINY = (
+    "budget.steps=256",
+    "trainer.buffer_size=64",
+    "trainer.batch_size=32",
+    "network.hidden_units=16",
+    "eval.episodes=4",
+    "threads=1",
+    "device=cpu",
+)
+TINY_ARENA = (
+    *TINY,
+    "env.num_worlds=8",
+    "env.eval_worlds=4",
+    "env.task.max_steps=12",
+    "env.camera.height=20",
+    "env.camera.width=20",
+)
+
+
+@functools.cache
+def composed(*overrides):
+    return visenc.compose(overrides)
+
+
+def tiny(folder, *overrides):
+    """A tiny arena run in `folder`."""
+    return composed(*TINY_ARENA, *overrides).model_copy(update={"run_dir": str(folder)})
+
+
+class ScriptedEnv(Env):
+    """Plays a list of reports, each a dict: `decide` {agent: (observation, reward)}, `end` {agent: (reward,
+    final observation if cut off, else None)} and `lost` [agent]. Its one sensor holds one number."""
+
+    spec = EnvSpec((SensorSpec("x", "vector", (1,)),), ActionSpec(branches=(3,)))
+
+    def __init__(self, script, num_agents=1):
+        self.script, self.num_agents, self.action_counts = iter(script), num_agents, []
+
+    def reset(self, sink):
+        entry = next(self.script)
+        decide, end = entry.get("decide", {}), entry.get("end", {})
+        observations = sink(len(decide))
+        observations["x"][:, 0] = [value for value, _ in decide.values()]
+        finals = [[final] for _, final in end.values() if final is not None]
+        endings = Endings(
+            np.array(list(end), np.int64),
+            np.array([reward for reward, _ in end.values()], np.float32),
+            np.array([final is not None for _, final in end.values()], bool),
+            np.full(len(end), np.nan, np.float32),
+            {"x": np.array(finals, np.float32)} if finals else {},
+        )
+        rewards = np.array([reward for _, reward in decide.values()], np.float32)
+        lost = np.array(entry["lost"], np.int64) if "lost" in entry else None
+        return Report(
+            np.array(list(decide), np.int64), observations, rewards, None, endings if end else None, lost
+        )
+
+    def step(self, actions, sink):
+        self.action_counts.append(len(actions.discrete))
+        return self.reset(sink)
