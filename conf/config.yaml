@@ -23,7 +23,7 @@ variant: {}  # filled in by studies
 network:
   hidden_units: 128  # also the width in which every encoder ends
   num_layers: 2
-  normalize: true  # running standardisation of rays and vectors
+  normalize: false  # running standardisation of rays and vectors
   shared_critic: true
   memory: null  # lstm or gru
   memory_size: 128  # the whole state: 128 is an LSTM of width 64

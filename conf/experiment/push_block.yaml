@@ -1,0 +1,15 @@
+# @package _global_
+# Camera against rays on Unity's PushBlock rules.
+defaults:
+  - override /env: arena/push_block
+
+env:
+  num_worlds: 256
+budget:
+  steps: 1500000
+trainer:
+  # Rewards are rare at first. A rollout without any has only noise to learn from, so rollouts are large.
+  buffer_size: 8192
+  batch_size: 512
+study:
+  name: push_block
