@@ -18,6 +18,7 @@ device: auto  # auto, cpu, cuda, cuda:N or mps
 threads: null  # null: one for each core
 run_dir: null  # null: a folder under runs/ that is named after the settings
 study_dir: null  # null: likewise under studies/
+clip: true  # save one held-out episode as clip.gif
 variant: {}  # filled in by studies
 
 network:

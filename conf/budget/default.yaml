@@ -1,4 +1,4 @@
-# Set one of the three. With none, the budget is 250,000 steps.
+# Set one of the three. With none, the budget is 150,000 steps.
 steps: null
 seconds: null  # of training alone
 flops: null

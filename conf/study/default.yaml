@@ -6,3 +6,13 @@ encoders: []  # options of `encoder`; empty: the one that is configured
 sweep: []  # further overrides with several values, such as "trainer.beta=0.001,0.01"
 per_arm: {}  # overrides for one arm only, such as {camera: [env.path=Builds/Camera]}
 seeds: 5  # a count, or a list
+threshold: null  # the score that counts as solved; null: 90% success, where the task defines success
+dry_run: false  # only print the plan, with its estimated time and memory
+
+# Every contender tries the same settings on validation worlds, then runs its best on the seeds above.
+tuning:
+  trials: 0
+  seeds: 1  # for each trial
+  space:
+    - trainer.learning_rate=1e-4,3e-4,1e-3,3e-3
+    - trainer.beta=0.001,0.01,0.03

@@ -6,7 +6,9 @@ from pathlib import Path
 from hydra._internal.utils import get_args_parser
 
 from visenc.errors import VisencError
+from visenc.experiments.cli.compare import run_and_report
 from visenc.experiments.studies.composer import Composer
+from visenc.experiments.studies.plan import plan_study
 from visenc.experiments.training.run_folder import RunFolder
 
 
@@ -31,6 +33,8 @@ def main(arguments: list[str]) -> int:
             hydra.shell_completion(name, overrides)
     if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
         return 0
+    if args.multirun or "hydra.mode=MULTIRUN" in overrides:
+        return run_and_report(plan_study(composer, overrides, use_study=False), ["train", *arguments])
     return _train_one(composer, overrides)
 
 

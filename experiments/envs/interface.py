@@ -95,6 +95,10 @@ class Env(ABC):
         """Everything gathered since the last call."""
         return EnvStats()
 
+    def scripted_actions(self) -> Actions | None:
+        """What the task's scripted solver answers to the last report, if it has one."""
+        return None
+
     def draw_map(self, agent: int, size: int) -> Array | None:
         """The agent's world from above, uint8 [size, size, 3], if the environment can show it."""
         return None

@@ -13,6 +13,7 @@ from visenc.experiments.envs.interface import Array
 _PAPER, _INK, _FAINT = (255, 255, 255), (40, 40, 40), (205, 205, 205)
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _TAG_COLOURS = ("#009E73", "#D55E00", "#E69F00", "#0072B2", "#CC79A7", "#56B4E9", "#F0E442", "#000000")
+_UNTAGGED = "#777777"
 _CAPTION, _GAP = 20, 8
 _MAX_TILES = 8
 _UNITY_FIELD_OF_VIEW = 140.0
@@ -69,18 +70,22 @@ def _draw_fan(layout: RayLayout, field_of_view: float, values: Array, size: int)
     behind = max(-math.cos(half), 0.0)
     reach = min((size - 16) / (1 + behind), (image.width / 2 - 8) / math.sin(min(half, math.pi / 2)))
     x, y = image.width / 2, size - 8 - behind * reach
-    for offset, ray in zip(layout.offsets, values.reshape(layout.stacks, layout.rays, -1)[-1], strict=True):
+    fan = values.reshape(layout.stacks, layout.rays, -1)[-1]
+    # With more tags than colours, the colours go to those in sight.
+    few = len(layout.tags) <= len(_TAG_COLOURS)
+    shown = [tag for tag in range(len(layout.tags)) if few or fan[:, tag].any()]
+    colours = dict(zip(shown, _TAG_COLOURS, strict=False))
+    for offset, ray in zip(layout.offsets, fan, strict=True):
         angle = half * offset / max(layout.per_direction, 1)
         dx, dy = reach * math.sin(angle), -reach * math.cos(angle)
         draw.line((x, y, x + dx, y + dy), _FAINT)
         if ray[-2] < 0.5:
-            colour = _TAG_COLOURS[ray[:-2].argmax() % len(_TAG_COLOURS)] if ray[:-2].any() else "#777777"
+            colour = colours.get(int(ray[:-2].argmax()), _UNTAGGED) if ray[:-2].any() else _UNTAGGED
             hit_x, hit_y = x + dx * float(ray[-1]), y + dy * float(ray[-1])
             draw.line((x, y, hit_x, hit_y), colour, 2)
             draw.ellipse((hit_x - 3, hit_y - 3, hit_x + 3, hit_y + 3), colour)
-    shown = layout.tags[: len(_TAG_COLOURS)]
-    for index, tag in enumerate(shown):
-        draw.text((4, size - 2 - 13 * (len(shown) - index)), tag, _TAG_COLOURS[index], _font())
+    for line, (tag, colour) in enumerate(colours.items()):
+        draw.text((4, size - 2 - 13 * (len(colours) - line)), layout.tags[tag], colour, _font())
     return image
 
 

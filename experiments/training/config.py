@@ -12,14 +12,14 @@ from visenc.encoders.specs import SensorKind
 from visenc.experiments.envs.config import EnvConfig
 from visenc.settings import Settings
 
-DEFAULT_STEPS = 250_000
+DEFAULT_STEPS = 150_000
 
 Schedule = Literal["linear", "constant"]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 # Keys that may change between two sittings of one run, or between two runs that count as the same.
-_INCIDENTAL = {"run_dir", "variant", "device", "threads", "checkpoint", "logger"}
+_INCIDENTAL = {"run_dir", "variant", "device", "threads", "checkpoint", "logger", "clip"}
 
 
 class ArmConfig(Settings):
@@ -99,8 +99,20 @@ class CheckpointConfig(Settings):
     keep: Annotated[int, Field(ge=2)]  # a torn one needs another to fall back to
 
 
-class LoggerConfig(Settings):
-    kind: Literal["local"]
+class FileLoggerConfig(Settings):
+    kind: Literal["local", "tensorboard"]
+
+
+class WandbConfig(Settings):
+    kind: Literal["wandb"]
+    project: str
+    entity: str | None
+    group: str | None
+    mode: Literal["online", "offline"] | None
+    timeout: PositiveFloat
+
+
+LoggerConfig = Annotated[FileLoggerConfig | WandbConfig, Field(discriminator="kind")]
 
 
 class RunConfig(Settings):
@@ -115,6 +127,7 @@ class RunConfig(Settings):
     eval: EvalConfig
     checkpoint: CheckpointConfig
     logger: LoggerConfig
+    clip: bool
     seed: _Seed
     device: str
     threads: PositiveInt | None

@@ -42,6 +42,20 @@ class RandomPlayer:
         return Actions(self._rng.uniform(-1, 1, (count, spec.continuous)).astype(np.float32), discrete)
 
 
+class ScriptedPlayer:
+    """The task's own solver. Check first that `env.scripted_actions()` is not None."""
+
+    sensors = ()
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def act(self, report: Report) -> Actions:
+        actions = self._env.scripted_actions()
+        assert actions is not None
+        return actions
+
+
 class PolicyPlayer:
     """Keeps each agent's memory, and clears it when the agent's episode ends."""
 

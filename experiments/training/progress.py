@@ -28,9 +28,13 @@ def plain_console(stderr: bool = False) -> Console:
     )
 
 
-def run_title(config: RunConfig) -> str:
+def cell_title(config: RunConfig) -> str:
     variant = "".join(f" {key}={value}" for key, value in config.variant.items())
-    return f"{config.env.name} / {config.arm.name}{variant} / seed {config.seed}"
+    return f"{config.env.name} / {config.arm.name}{variant}"
+
+
+def run_title(config: RunConfig) -> str:
+    return f"{cell_title(config)} / seed {config.seed}"
 
 
 def score_text(score: Mapping[str, Any]) -> str:
@@ -39,8 +43,10 @@ def score_text(score: Mapping[str, Any]) -> str:
 
 
 class Progress(Watcher):
-    def __init__(self, prefix: str = "", console: Console | None = None, describe: bool = True) -> None:
-        self._prefix, self._describe = prefix, describe
+    def __init__(
+        self, prefix: str = "", console: Console | None = None, describe: bool = True, bar: bool = True
+    ) -> None:
+        self._prefix, self._describe, self._bar = prefix, describe, bar
         self._console = console or plain_console()
         self._live: Live | None = None
         self._recent: deque[Mapping[str, Any]] = deque(maxlen=_RECENT_ROLLOUTS)
@@ -53,7 +59,7 @@ class Progress(Watcher):
             self._console.print(self._title, style="bold")
             self._console.print("\n".join(f"  {line}" for line in description))
         self._shown = time.monotonic()
-        if self._console.is_terminal:
+        if self._bar and self._console.is_terminal:
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()
 

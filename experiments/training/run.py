@@ -16,14 +16,16 @@ from visenc.experiments.envs.interface import Env
 from visenc.experiments.envs.make import make_env
 from visenc.experiments.training import checkpoint
 from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.clips import record_episode, to_gif
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.evaluation import PolicyPlayer, evaluate
-from visenc.experiments.training.files import FORMAT_VERSION, write_json
+from visenc.experiments.training.files import write_json, write_whole
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
 from visenc.experiments.training.learner import Learner
 from visenc.experiments.training.provenance import hardware, provenance
-from visenc.experiments.training.run_folder import Result, RunFolder
+from visenc.experiments.training.run_folder import Result, RunFolder, blank_result, explain
 from visenc.experiments.training.setup import Setup, prepare
+from visenc.experiments.training.trackers import trackers
 from visenc.experiments.training.watchers import Watcher
 
 _SLOW_SIMULATION = 0.6  # share of the time
@@ -55,7 +57,8 @@ class _Sitting:
     a checkpoint never holds half an update or weights that went bad."""
 
     def __init__(self, setup: Setup, env: Env, folder: RunFolder, watchers: Sequence[Watcher]) -> None:
-        self._setup, self._folder, self._watchers = setup, folder, watchers
+        self._setup, self._folder = setup, folder
+        self._watchers = [*watchers, *trackers(setup.config.logger, self._warn)]
         self._learner = Learner(setup, env)
         self._unsaved: checkpoint.State | None = None
         self._saved = Spent()
@@ -81,15 +84,16 @@ class _Sitting:
                 score = evaluate(env, player, config.eval)
                 for warning in env.take_stats().warnings:
                     self._warn(warning)
+                if config.clip:
+                    self._record_clip(env)
             result = self._write_result("finished", eval=score)
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
-            cause = str(error) if isinstance(error, VisencError) else f"{type(error).__name__}: {error}"
             result = {**result, "status": status}
             with suppress(VisencError):  # a full disk must not hide the first error
                 self._save()
             with suppress(VisencError):
-                result = self._write_result(status, error=cause if status == "failed" else None)
+                result = self._write_result(status, error=explain(error) if status == "failed" else None)
                 folder.log(traceback.format_exc() if status == "failed" else "interrupted")
             raise
         finally:
@@ -112,6 +116,16 @@ class _Sitting:
             for warning in learner.warnings + self._advice():
                 self._warn(warning)
         self._save()
+
+    def _record_clip(self, env: Env) -> None:
+        if any(sensor.kind == "image" or sensor.rays for sensor in env.spec.sensors):
+            config = self._setup.config
+            try:
+                player = PolicyPlayer(self._setup.actor, config.eval.deterministic, config.seed)
+                if frames := record_episode(env, player):
+                    write_whole(self._folder.clip_file, to_gif(frames))
+            except VisencError as error:  # the score is in hand, and matters more
+                self._warn(f"No clip was saved: {error}")
 
     def _advice(self) -> list[str]:
         spent, kind = self._learner.spent, self._setup.config.env.kind
@@ -139,22 +153,15 @@ class _Sitting:
     def _write_result(self, status: str, **more: Any) -> Result:
         config, spent = self._setup.config, self._saved
         result = {
-            "format_version": FORMAT_VERSION,
+            **blank_result(config),
             "status": status,
-            "task": config.env.name,
-            "arm": config.arm.name,
-            "variant": config.variant,
-            "seed": config.seed,
-            "budget": config.budget.model_dump(exclude_none=True),
             **asdict(spent),
             "train_seconds": spent.seconds,
             "steps_per_second": spent.steps / spent.seconds if spent.seconds else 0.0,
             "flops": spent.steps * self._setup.flops_per_step,
-            "eval": None,
             **self._setup.facts(),
             "hardware": hardware(self._setup.actor.device),
             "warnings": self._warnings,
-            "error": None,
             **more,
         }
         write_json(self._folder.result_file, result)

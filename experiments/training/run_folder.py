@@ -1,6 +1,7 @@
 """A run's folder: config, provenance, metrics, checkpoints, log and result. Loads no torch."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +17,38 @@ from visenc.settings import parse
 
 Result = dict[str, Any]
 
+TUNING_FOLDER = "_tuning"  # no task's folder starts with an underscore
 _LOCK = ".lock"
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def blank_result(config: RunConfig) -> Result:
+    return {
+        "format_version": files.FORMAT_VERSION,
+        "status": "running",
+        "task": config.env.name,
+        "arm": config.arm.name,
+        "variant": config.variant,
+        "seed": config.seed,
+        "budget": config.budget.model_dump(exclude_none=True),
+        "eval": None,
+        "error": None,
+    }
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, VisencError) else f"{type(error).__name__}: {error}"
+
+
+def find_runs(root: Path) -> list["RunFolder"]:
+    """The runs in or under `root`, without tuning trials."""
+    runs = []
+    for folder, subfolders, names in os.walk(root):
+        is_run = "config.yaml" in names and not {"result.json", _LOCK}.isdisjoint(names)
+        subfolders[:] = [] if is_run else sorted(n for n in subfolders if n != TUNING_FOLDER and n[0] != ".")
+        if is_run:
+            runs.append(RunFolder(folder))
+    return runs
 
 
 class RunFolder:
@@ -28,6 +59,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.result_file = self.path / "result.json"
         self.log_file = self.path / "run.log"
+        self.clip_file = self.path / "clip.gif"
         self.checkpoints = self.path / "checkpoints"
 
     @classmethod
@@ -106,6 +138,14 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def note_failure(self, config: RunConfig, error: Exception, trace: str) -> None:
+        """For a job that failed before its run began. A run that began records its own end."""
+        with self.claim(config):
+            result = self.result() or {**blank_result(config), "steps": 0}
+            if result.get("status") != "finished" and result.get("error") != explain(error):
+                files.write_json(self.result_file, {**result, "status": "failed", "error": explain(error)})
+                self.log(trace)
 
     def in_use(self) -> bool:
         try:

@@ -17,6 +17,7 @@ from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.costs import Costs, measure
 from visenc.experiments.training.hardware import free_memory, resolve_device, use_bfloat16
 from visenc.experiments.training.rollout import observation_bytes, row_type
+from visenc.experiments.training.trackers import check_tracker
 
 _BYTES_PER_PARAMETER = 4 * 7  # weight, gradient, Adam's two moments, and a snapshot of three of them
 
@@ -68,12 +69,13 @@ class Setup:
         return [
             *lines,
             f"{self.config.budget} on {self.actor.device}; {self.costs.parameters:,} parameters, "
-            f"{self.flops_per_step / 1e6:.3g} MFLOP per step, about {_size(self.memory_bytes)} of memory",
+            f"{self.flops_per_step / 1e6:.3g} MFLOP per step, about {size_text(self.memory_bytes)} of memory",
         ]
 
 
 def prepare(config: RunConfig, env: Env) -> Setup:
     device = resolve_device(config.device)
+    check_tracker(config.logger)
     sensors = select_sensors(config.arm, env.spec.sensors)
     trainer = config.trainer
     capacity = rollout_capacity(trainer.buffer_size, env.num_agents)
@@ -98,11 +100,11 @@ def prepare(config: RunConfig, env: Env) -> Setup:
 def _check_memory(needed: int, buffer_bytes: int, buffer_size: int, device: torch.device) -> None:
     if needed > (free := free_memory(device)):
         raise VisencError(
-            f"This run needs about {_size(needed)} of memory on {device}, {_size(buffer_bytes)} of it for a "
-            f"buffer of {buffer_size:,} steps, but {_size(free)} are free.\n"
+            f"This run needs about {size_text(needed)} of memory on {device}, {size_text(buffer_bytes)} of it for a "
+            f"buffer of {buffer_size:,} steps, but {size_text(free)} are free.\n"
             "Lower trainer.buffer_size, or use fewer agents, smaller frames or fewer stacks."
         )
 
 
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

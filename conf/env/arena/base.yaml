@@ -26,3 +26,21 @@ rays:
   alternating: true
   heights: [0.0]  # one fan for each, above the agent's centre
   end_heights: null  # null: level fans
+
+# From 0 (none) to 1, drawn anew for each episode. None of these changes what happens in a world.
+variation:
+  colours: 0.0
+  textures: 0.0
+  lighting: 0.0
+  distractors: 0  # how many floating shapes, which only the camera sees
+  ray_jitter: 0.0  # standard deviation of a hit's distance, as a share of the range
+  ray_dropout: 0.0  # chance that a ray reports a miss
+
+# The same for the held-out worlds. Set these higher to measure robustness.
+held_out_variation:
+  colours: ${..variation.colours}
+  textures: ${..variation.textures}
+  lighting: ${..variation.lighting}
+  distractors: ${..variation.distractors}
+  ray_jitter: ${..variation.ray_jitter}
+  ray_dropout: ${..variation.ray_dropout}

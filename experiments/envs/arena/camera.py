@@ -76,7 +76,7 @@ def _draw_frame(bodies: Array, look: Any, lens: tuple[float, float, float], grey
 
     for index in range(len(bodies) - 1, 0, -1):
         body = bodies[index]
-        if body.shape == ABSENT:
+        if body.form == ABSENT:
             continue
         first, last = _columns_of(body, agent, focal, columns)
         for column in range(first, last):
@@ -84,7 +84,7 @@ def _draw_frame(bodies: Array, look: Any, lens: tuple[float, float, float], grey
             enter, leave = through_footprint(body, x, z, dx, dz, 0.0)
             if enter > leave or leave <= _NEAR or enter > far:
                 continue
-            if body.shape == BALL:
+            if body.form == BALL:
                 _draw_ball(view, body, dx, dz, max(enter, _NEAR), leave, column, colour, depth)
                 continue
             if enter > _NEAR:
@@ -125,7 +125,7 @@ def _pattern_shade(view: View, depth: float, cell: float) -> float:
 @kernel
 def _columns_of(body: Body, agent: Body, focal: float, columns: int) -> tuple[int, int]:
     """The columns that the body's bounding square can cover."""
-    radius = body.half_x if body.shape >= CYLINDER else math.sqrt(body.half_x**2 + body.half_z**2)
+    radius = body.half_x if body.form >= CYLINDER else math.sqrt(body.half_x**2 + body.half_z**2)
     right, ahead = to_local(agent, float(body.x - agent.x), float(body.z - agent.z))
     if ahead + radius <= _NEAR:
         return 0, 0
@@ -174,7 +174,7 @@ def _draw_side(
         dark = _pack(view, body.red, body.green, body.blue, shade * _pattern_shade(view, t, 0.5), t)
     # A pattern is two alternating courses; which of them are dark depends only on the column.
     across = (x - body.x) * nz - (z - body.z) * nx
-    if body.shape == CYLINDER:
+    if body.form == CYLINDER:
         across = math.atan2(nx, nz) * body.half_x
     cell = math.floor(across * _TEXTURE_SCALE)
     if body.texture == BRICKS:
@@ -243,7 +243,11 @@ def _draw_ball(
             lit = (0.6 * (nx * view.light_x + nz * view.light_z) + 0.8 * ny) / body.half_x
             depth[row, column] = t
             colour[row, column] = _pack(view, body.red, body.green, body.blue, 0.8 + 0.3 * lit, t)
-        elif slope < 0 and enter <= (base - view.y) / slope <= min(leave, depth[row, column] + 1e-3):
+        elif (
+            slope < 0
+            and base <= view.y
+            and enter <= (base - view.y) / slope <= min(leave, depth[row, column] + 1e-3)
+        ):
             colour[row, column] -= (colour[row, column] >> 2) & 0x3F3F3F  # its shadow, a quarter darker
 
 

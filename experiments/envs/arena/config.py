@@ -10,6 +10,7 @@ MAX_WORLDS = 2**16
 
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _Stacks = Annotated[int, Field(ge=1, le=50)]  # Unity's own limit
+_Share = Annotated[float, Field(ge=0, le=1)]
 _WorldCount = Annotated[int, Field(ge=1, le=MAX_WORLDS)]
 
 
@@ -43,6 +44,15 @@ class RaysConfig(Settings):
         return self
 
 
+class VariationConfig(Settings):
+    colours: _Share
+    textures: _Share
+    lighting: _Share
+    distractors: Annotated[int, Field(ge=0, le=100)]
+    ray_jitter: _Share
+    ray_dropout: _Share
+
+
 class ArenaConfig(Settings):
     kind: Literal["arena"]
     name: str
@@ -53,3 +63,5 @@ class ArenaConfig(Settings):
     view_range: PositiveFloat
     camera: CameraConfig
     rays: RaysConfig
+    variation: VariationConfig
+    held_out_variation: VariationConfig

@@ -7,11 +7,22 @@ import numpy as np
 
 from visenc.experiments.envs.arena.config import ArenaConfig
 from visenc.experiments.envs.arena.physics import simulate
-from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor
+from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor, TaskVector
 from visenc.experiments.envs.arena.task import Task
 from visenc.experiments.envs.arena.top_view import draw_top_view
-from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, Worlds
-from visenc.experiments.envs.interface import Actions, Array, Endings, Env, EnvSpec, Report, Sink, Split
+from visenc.experiments.envs.arena.variation import vary_appearance
+from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, UNTAGGED, Worlds
+from visenc.experiments.envs.interface import (
+    Actions,
+    Array,
+    Endings,
+    Env,
+    EnvSpec,
+    Report,
+    Sink,
+    Split,
+    fresh_arrays,
+)
 from visenc.settings import parse
 from visenc.targets import locate
 
@@ -33,21 +44,29 @@ class Arena(Env):
     def __init__(self, config: ArenaConfig, split: Split, seed: int) -> None:
         task_class, options = locate(config.task, Task, "env.task")  # type: ignore[type-abstract]
         self.task = parse(task_class, options, "env.task")
+        self._variation = variation = config.variation if split == "train" else config.held_out_variation
         sensors: list[Sensor] = [Camera(config.camera)]
-        sensors += [RayFan(config.rays, fan, self.task.tags) for fan in range(len(config.rays.heights))]
+        sensors += [
+            RayFan(config.rays, fan, self.task.tags, variation) for fan in range(len(config.rays.heights))
+        ]
+        sensors += [TaskVector(self.task)] * (self.task.vector_size > 0)
         self._sensors = {sensor.spec.name: sensor for sensor in sensors}
         self.spec = EnvSpec(tuple(sensor.spec for sensor in sensors), self.task.actions)
         self.num_agents = count = config.num_worlds if split == "train" else config.eval_worlds
-        bodies = np.zeros((count, self.task.num_bodies), BODY)
-        self.worlds = Worlds(bodies, np.full(count, DEFAULT_LOOK), np.zeros(count, np.int64))
+        bodies = np.zeros((count, self.task.num_bodies + variation.distractors), BODY)
+        self.worlds = Worlds(
+            bodies, np.full(count, DEFAULT_LOOK), np.zeros(count, np.int64), world_seeds(split, seed, count)
+        )
         self._body_bytes = bodies.view(np.uint8)
         self._everyone = np.arange(count)
-        self._next_seeds = world_seeds(split, seed, count)
+        self._first_seeds = self.worlds.seeds.copy()
         self._read: list[str] = []
-        # Stepping no worlds compiles the physics now, and not on the training clock.
-        simulate(bodies[:0], self.task.controls(Actions.zeros(0, self.task.actions)), *self.task.motion)
+        # One step of blind play compiles the task and the physics now, and not on the training clock.
+        self.reset(fresh_arrays(()))
+        self.step(Actions.zeros(count, self.task.actions), fresh_arrays(()))
 
     def reset(self, sink: Sink) -> Report:
+        self.worlds.seeds[:] = self._first_seeds
         self._generate(self._everyone)
         return self._report(sink, np.zeros(self.num_agents, np.float32), None)
 
@@ -66,8 +85,12 @@ class Arena(Env):
             final = {name: self._sensors[name].peek(worlds, unfinished) for name in names}
             endings = Endings(ended, reward[ended], cut_off, success[ended].astype(np.float32), final)
             reward[ended] = 0
+            worlds.seeds[ended] += np.uint64(1)
             self._generate(ended)
         return self._report(sink, reward, endings)
+
+    def scripted_actions(self) -> Actions | None:
+        return self.task.solve(self.worlds)
 
     def draw_map(self, agent: int, size: int) -> Array:
         return draw_top_view(self.worlds.bodies[agent], self.spec.sensors[0].field_of_view or 0.0, size)
@@ -90,15 +113,24 @@ class Arena(Env):
             "bodies": self._body_bytes,
             "looks": self.worlds.looks.view(np.uint8),
             "steps": self.worlds.steps,
-            "next_seeds": self._next_seeds.view(np.int64),
+            "seeds": self.worlds.seeds.view(np.int64),
         }
 
     def _generate(self, indices: Array) -> None:
         self._body_bytes[indices] = 0
-        self.worlds.steps[indices] = 0
-        for index, rng in zip(indices.tolist(), self._next_seeds[indices, None], strict=True):
-            self.task.generate(self.worlds.bodies[index], rng)
-        self._next_seeds[indices] += np.uint64(1)
+        worlds, task, variation = self.worlds, self.task, self._variation
+        worlds.steps[indices] = 0
+        own = task.num_bodies
+        for index, rng in zip(indices.tolist(), worlds.seeds[indices, None], strict=True):
+            task.generate(worlds.bodies[index, :own], rng)
+        amounts = (variation.colours, variation.textures, variation.lighting)
+        if any(amounts) or variation.distractors:
+            worlds.looks[indices] = DEFAULT_LOOK
+            wall_tag = task.tags.index("wall") if "wall" in task.tags else UNTAGGED
+            for index in indices.tolist():
+                vary_appearance(
+                    worlds.bodies[index], worlds.looks[index], worlds.seeds[index], own, wall_tag, amounts
+                )
 
     def _report(self, sink: Sink, reward: Array, endings: Endings | None) -> Report:
         observations = sink(self.num_agents)

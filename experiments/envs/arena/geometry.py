@@ -32,7 +32,7 @@ def through_footprint(
 ) -> tuple[float, float]:
     """The t at which (x, z) + t (dx, dz) enters and leaves the footprint grown by `pad`. A miss has
     enter > leave."""
-    if body.shape >= CYLINDER:
+    if body.form >= CYLINDER:
         return _through_circle(x - body.x, z - body.z, dx, dz, body.half_x + pad)
     x, z = to_local(body, x - body.x, z - body.z)
     dx, dz = to_local(body, dx, dz)
@@ -52,7 +52,7 @@ def through_footprint(
 @kernel
 def top_along(body: Body, x: float, z: float, dx: float, dz: float) -> tuple[float, float]:
     """The plane of the body's upper surface along that line: its height at t = 0 and its rise per t."""
-    if body.shape != RAMP:
+    if body.form != RAMP:
         return float(body.y + body.height), 0.0
     slope = body.height / (2 * body.half_z)
     ahead = to_local(body, x - body.x, z - body.z)[1]

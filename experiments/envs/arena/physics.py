@@ -9,11 +9,13 @@ from visenc.experiments.envs.arena.world import (
     AGENT_HEIGHT,
     AGENT_RADIUS,
     CYLINDER,
+    DECOR,
     FIXED,
     GHOST,
     PUSHABLE,
     Body,
     face,
+    is_solid,
     separation,
     to_local,
     top_at,
@@ -31,6 +33,11 @@ class Motion(NamedTuple):
     turn_degrees: float  # per second
     grip: float = 0.3  # share of the gap to the wanted velocity that one tick closes
     ticks: int = 5  # per decision: Unity's decision period
+
+    @property
+    def turn_per_decision(self) -> float:
+        """In radians."""
+        return math.radians(self.turn_degrees) * TICK_SECONDS * self.ticks
 
 
 @threaded_kernel
@@ -62,7 +69,7 @@ def _simulate_world(
         # Backwards, so that walls, which come first, have the last word.
         for index in range(len(bodies) - 1, 0, -1):
             body = bodies[index]
-            if body.shape == ABSENT:
+            if body.form == ABSENT or body.mobility == DECOR:
                 continue
             distance, nx, nz = separation(body, agent.x, agent.z)
             if distance >= AGENT_RADIUS or body.y >= agent.y + AGENT_HEIGHT:
@@ -96,8 +103,7 @@ def _push(bodies: Array, index: int, overlap: float, nx: float, nz: float) -> No
     body.z -= sideways * nx + _YIELD * overlap * nz
     for other_index in range(len(bodies) - 1, 0, -1):
         other = bodies[other_index]
-        solid = other.shape != ABSENT and other.mobility != GHOST and other.y + other.height > body.y
-        if solid and other_index != index:
+        if other_index != index and is_solid(other) and other.y + other.height > body.y:
             distance, ox, oz = separation(other, body.x, body.z)
             sunk = max(_extent(body, ox, oz) - distance, 0.0)
             body.x += ox * sunk
@@ -107,7 +113,7 @@ def _push(bodies: Array, index: int, overlap: float, nx: float, nz: float) -> No
 @kernel
 def _extent(body: Body, nx: float, nz: float) -> float:
     """How far the footprint reaches from its centre along a unit direction."""
-    if body.shape >= CYLINDER:
+    if body.form >= CYLINDER:
         return float(body.half_x)
     right, ahead = to_local(body, nx, nz)
     return float(abs(right) * body.half_x + abs(ahead) * body.half_z)

@@ -4,7 +4,7 @@ import math
 
 from visenc.experiments.envs.arena.geometry import onto_ball, through_footprint, top_along
 from visenc.experiments.envs.arena.jit import kernel, prange, threaded_kernel
-from visenc.experiments.envs.arena.world import ABSENT, AGENT_HEIGHT, BALL, Body
+from visenc.experiments.envs.arena.world import ABSENT, AGENT_HEIGHT, BALL, DECOR, Body
 from visenc.experiments.envs.interface import Array
 
 
@@ -46,7 +46,7 @@ def _cast_fan(
         dx, dz = ahead * agent.sin + right * agent.cos, ahead * agent.cos - right * agent.sin
         nearest, hit = 1.0, 0
         for index in range(1, len(bodies)):
-            if bodies[index].shape != ABSENT:
+            if bodies[index].form != ABSENT and bodies[index].mobility != DECOR:
                 share = _first_contact(bodies[index], float(agent.x), y, float(agent.z), dx, dy, dz, radius)
                 # As in Unity, a body that the sphere overlaps at its start is not seen.
                 if 0 <= share <= nearest:
@@ -63,7 +63,7 @@ def _first_contact(
     body: Body, x: float, y: float, z: float, dx: float, dy: float, dz: float, pad: float
 ) -> float:
     """The share of its length that a sphere of radius `pad` travels before it touches the body."""
-    if body.shape == BALL:
+    if body.form == BALL:
         return onto_ball(body, x, y, z, dx, dy, dz, pad)
     enter, leave = through_footprint(body, x, z, dx, dz, pad)
     if enter > leave or leave < 0:

@@ -7,8 +7,10 @@ import numpy as np
 from visenc.encoders.specs import RayLayout, SensorSpec
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.arena.camera import draw_frames
-from visenc.experiments.envs.arena.config import CameraConfig, RaysConfig
+from visenc.experiments.envs.arena.config import CameraConfig, RaysConfig, VariationConfig
 from visenc.experiments.envs.arena.rays import cast_rays
+from visenc.experiments.envs.arena.task import Task
+from visenc.experiments.envs.arena.variation import add_ray_noise
 from visenc.experiments.envs.arena.world import Worlds
 from visenc.experiments.envs.interface import Array
 
@@ -61,7 +63,9 @@ class Camera(Sensor):
 
 
 class RayFan(Sensor):
-    def __init__(self, config: RaysConfig, fan: int, task_tags: tuple[str, ...]) -> None:
+    def __init__(
+        self, config: RaysConfig, fan: int, task_tags: tuple[str, ...], variation: VariationConfig
+    ) -> None:
         tags = task_tags if config.tags is None else config.tags
         for tag in tags:
             if tag not in task_tags:
@@ -76,8 +80,25 @@ class RayFan(Sensor):
         self._directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)
         self._slots = np.array([tags.index(tag) if tag in tags else -1 for tag in task_tags], np.int64)
         self._values_per_ray = layout.values_per_ray
+        self._noise = (variation.ray_jitter, variation.ray_dropout)
+        self._number, self._fans = fan, len(config.heights)
         end_height = (config.end_heights or config.heights)[fan]
         self._fan = (config.view_range, config.radius, config.heights[fan], end_height)
 
     def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None:
         cast_rays(worlds.bodies, indices, self._directions, self._slots, self._values_per_ray, self._fan, out)
+        if any(self._noise):
+            newest = out[:, -self._newest :].reshape(len(out), len(self._directions), self._values_per_ray)
+            moments = worlds.steps[indices] * self._fans + self._number
+            add_ray_noise(newest, worlds.seeds[indices], moments, *self._noise)
+
+
+class TaskVector(Sensor):
+    def __init__(self, task: Task) -> None:
+        super().__init__(
+            SensorSpec("vector", "vector", (task.vector_size * task.vector_stacks,)), task.vector_stacks
+        )
+        self._task = task
+
+    def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None:
+        out[:, -self._newest :] = self._task.vector(worlds)[indices]

@@ -1,6 +1,7 @@
 """What a task must say: how a world is laid out, what actions do, and how a step is scored."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +20,13 @@ MOVES = np.array(
 )
 
 
+def discrete(choices: Sequence[int] | Sequence[tuple[int, ...]]) -> Actions:
+    """Actions from each world's choice, or choices if there are several branches."""
+    return Actions(
+        np.empty((len(choices), 0), np.float32), np.array(choices, np.int64).reshape(len(choices), -1)
+    )
+
+
 class Outcome(NamedTuple):
     reward: Array  # [N]
     done: Array  # bool [N]; running out of steps is the arena's business
@@ -29,6 +37,8 @@ class Task(Settings):
     """Fields are the task's settings, under `env.task`. All that changes during an episode is in `Worlds`."""
 
     motion: ClassVar[Motion]
+    vector_size: ClassVar[int] = 0
+    vector_stacks: ClassVar[int] = 1
     max_steps: PositiveInt  # decisions before an episode is cut off
 
     @property
@@ -59,4 +69,12 @@ class Task(Settings):
 
     def allowed(self, worlds: Worlds) -> Array | None:
         """Action masks, bool [N, choices]. They reach every arm, so they must not give the task away."""
+        return None
+
+    def vector(self, worlds: Worlds) -> Array:
+        """[N, vector_size]: numbers that every arm reads, the blind one too."""
+        return np.empty((len(worlds.steps), 0))
+
+    def solve(self, worlds: Worlds) -> Actions | None:
+        """What a script that sees everything would do. Its score is the ceiling in reports."""
         return None

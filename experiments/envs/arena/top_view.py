@@ -12,7 +12,7 @@ _SMOOTHING = 2  # drawn larger, then reduced
 
 
 def draw_top_view(bodies: Array, field_of_view: float, size: int) -> Array:
-    agent, *others = bodies[bodies["shape"] != ABSENT].view(np.recarray)
+    agent, *others = bodies[bodies["form"] != ABSENT].view(np.recarray)
     corners = np.concatenate([_outline(body) for body in others or [agent]])
     centre, span = (corners.max(0) + corners.min(0)) / 2, np.ptp(corners, axis=0).max()
     side = size * _SMOOTHING
@@ -23,7 +23,7 @@ def draw_top_view(bodies: Array, field_of_view: float, size: int) -> Array:
         draw.polygon((((points - centre) / span * (1, -1) + 0.5) * side).ravel().tolist(), colour)
 
     for body in sorted(others, key=lambda body: body.y + body.height):
-        fill(_outline(body), tuple(int(255 * part) for part in (body.red, body.green, body.blue)))
+        fill(_outline(body), tuple(min(int(255 * part), 255) for part in (body.red, body.green, body.blue)))
     angles = agent.heading + np.radians(field_of_view) * np.linspace(-0.5, 0.5, 12)
     here = np.array([[agent.x, agent.z]])
     fill(np.concatenate([here, here + span / 5 * _directions(angles)]), (255, 255, 255, 70))
@@ -36,7 +36,7 @@ def _directions(angles: Array) -> Array:
 
 
 def _outline(body: Body) -> Array:
-    if body.shape >= CYLINDER:
+    if body.form >= CYLINDER:
         offsets = body.half_x * _directions(np.linspace(0, math.tau, 20))
     else:
         local = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)]) * (body.half_x, body.half_z)

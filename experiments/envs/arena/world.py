@@ -16,8 +16,10 @@ from visenc.experiments.envs.interface import Array
 Body = Any  # one record of BODY
 Colour = tuple[float, float, float]
 
-ABSENT, BOX, RAMP, CYLINDER, BALL = range(5)  # shapes; a ramp rises along its own +z
-GHOST, FIXED, PUSHABLE = range(3)  # what a body does when the agent walks into it
+ABSENT, BOX, RAMP, CYLINDER, BALL = range(5)  # forms; a ramp rises along its own +z
+# What a body does when the agent walks into it. Only the camera notices decor; a ghost is also touched
+# and hit by rays.
+DECOR, GHOST, FIXED, PUSHABLE = range(4)
 PLAIN, BRICKS, CHECKS, STRIPES = range(4)  # textures
 UNTAGGED = -1
 
@@ -29,7 +31,8 @@ WALL_COLOUR = (0.62, 0.58, 0.54)
 BODY = np.dtype(
     [(name, "f4") for name in ("x", "y", "z", "half_x", "half_z", "height", "heading", "cos", "sin")]
     + [(name, "f4") for name in ("vx", "vz", "red", "green", "blue")]
-    + [(name, "i2") for name in ("shape", "mobility", "texture", "tag")]
+    + [(name, "i2") for name in ("form", "mobility", "texture", "tag")]
+    + [("memo", "f4")]  # the task's own
     + [("touched", "?")],  # by the agent, during the last step
     align=True,
 )
@@ -47,6 +50,7 @@ class Worlds:
     bodies: Array  # BODY [N, bodies]
     looks: Array  # LOOK [N]
     steps: Array  # int64 [N]: decisions taken in the current episode
+    seeds: Array  # uint64 [N]: of the current episode
 
 
 @kernel
@@ -76,7 +80,7 @@ def face(body: Body, heading: float) -> None:
 @kernel
 def shape(body: Body, form: int, size_x: float, height: float, size_z: float, mobility: int) -> None:
     """Make `body` a plain, untagged object on the floor. Round ones have `size_x` as their diameter."""
-    body.shape, body.mobility, body.tag, body.texture = form, mobility, UNTAGGED, PLAIN
+    body.form, body.mobility, body.tag, body.texture = form, mobility, UNTAGGED, PLAIN
     body.half_x, body.height, body.half_z = size_x / 2, height, size_z / 2
     body.y, body.vx, body.vz, body.touched = 0.0, 0.0, 0.0, False
     face(body, 0.0)
@@ -110,6 +114,11 @@ def build_room(walls: Array, size_x: float, size_z: float, height: float, tag: i
 
 
 @kernel
+def is_solid(body: Body) -> bool:
+    return bool(body.form != ABSENT and body.mobility >= FIXED)
+
+
+@kernel
 def to_local(body: Body, x: float, z: float) -> tuple[float, float]:
     """A world direction as (to the body's right, ahead of it)."""
     return x * body.cos - z * body.sin, x * body.sin + z * body.cos
@@ -119,7 +128,7 @@ def to_local(body: Body, x: float, z: float) -> tuple[float, float]:
 def separation(body: Body, x: float, z: float) -> tuple[float, float, float]:
     """Distance from the body's footprint to a point (negative inside), and the outward direction."""
     dx, dz = x - body.x, z - body.z
-    if body.shape >= CYLINDER:
+    if body.form >= CYLINDER:
         distance = math.sqrt(dx * dx + dz * dz)
         if distance < 1e-9:
             return -body.half_x, 1.0, 0.0
@@ -141,7 +150,7 @@ def separation(body: Body, x: float, z: float) -> tuple[float, float, float]:
 def top_at(body: Body, x: float, z: float) -> float:
     """Height of the body's upper surface at, or nearest to, a point."""
     share = 1.0
-    if body.shape == RAMP:
+    if body.form == RAMP:
         ahead = to_local(body, x - body.x, z - body.z)[1]
         share = min(max(0.5 + 0.5 * ahead / body.half_z, 0.0), 1.0)
     return float(body.y + share * body.height)
@@ -154,13 +163,13 @@ def scatter(bodies: Array, index: int, rng: Array, reach_x: float, reach_z: floa
     A world too crowded for that gets the roomiest spot of those tried.
     """
     body = bodies[index]
-    radius = body.half_x if body.shape >= CYLINDER else math.hypot(body.half_x, body.half_z)
+    radius = body.half_x if body.form >= CYLINDER else math.hypot(body.half_x, body.half_z)
     best = -math.inf
     for _ in range(200):
         x, z = uniform(rng, -reach_x, reach_x), uniform(rng, -reach_z, reach_z)
         room = math.inf
         for other in bodies[:index]:
-            if other.shape != ABSENT and other.mobility != GHOST:
+            if is_solid(other):
                 room = min(room, separation(other, x, z)[0] - radius)
         if room > best:
             best, body.x, body.z = room, x, z

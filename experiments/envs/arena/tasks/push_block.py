@@ -9,7 +9,8 @@ from visenc.encoders.specs import ActionSpec
 from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.jit import kernel
 from visenc.experiments.envs.arena.physics import Motion
-from visenc.experiments.envs.arena.task import Outcome, Task
+from visenc.experiments.envs.arena.steering import move_towards
+from visenc.experiments.envs.arena.task import Outcome, Task, discrete
 from visenc.experiments.envs.interface import Actions, Array
 
 BLOCK_TAG, GOAL_TAG, WALL_TAG = range(3)
@@ -44,6 +45,9 @@ class PushBlock(Task):
         success = towards_goal + BLOCK_SIZE / 2 >= ROOM / 2 - GOAL_DEPTH
         return Outcome(np.where(success, 5.0, 0.0) - 1 / self.max_steps, success, success)
 
+    def solve(self, worlds: w.Worlds) -> Actions:
+        return discrete([_solve(bodies, self.motion.turn_per_decision) for bodies in worlds.bodies])
+
 
 @kernel
 def _generate(bodies: Array, rng: Array) -> None:
@@ -65,3 +69,12 @@ def _generate(bodies: Array, rng: Array) -> None:
     w.shape(bodies[BLOCK], w.BOX, BLOCK_SIZE, 0.75, BLOCK_SIZE, w.PUSHABLE)
     w.paint(bodies[BLOCK], BLOCK_TAG, (1.0, 0.55, 0.1), w.PLAIN)
     w.scatter(bodies, BLOCK, rng, reach, reach, 0.5)
+
+
+@kernel
+def _solve(bodies: Array, turn: float) -> int:
+    agent, block, goal = bodies[0], bodies[BLOCK], bodies[GOAL]
+    right, ahead = w.to_local(goal, float(agent.x - block.x), float(agent.z - block.z))
+    if ahead < -BLOCK_SIZE / 2 and abs(right) < BLOCK_SIZE / 2:
+        return move_towards(bodies, block.x + 2.0 * goal.sin, block.z + 2.0 * goal.cos, BLOCK, turn)
+    return move_towards(bodies, block.x - BLOCK_SIZE * goal.sin, block.z - BLOCK_SIZE * goal.cos, 0, turn)

@@ -8,7 +8,8 @@ from pydantic import Field
 from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.jit import kernel
 from visenc.experiments.envs.arena.physics import Motion
-from visenc.experiments.envs.arena.task import Outcome, Task
+from visenc.experiments.envs.arena.steering import move_towards
+from visenc.experiments.envs.arena.task import Outcome, Task, discrete
 from visenc.experiments.envs.interface import Actions, Array
 
 GOOD_TAG, BAD_TAG, OBSTACLE_TAG, WALL_TAG = range(4)
@@ -40,6 +41,12 @@ class Seek(Task):
         failed = touched[:, GOOD + 1 : GOOD + 1 + self.bad].any(axis=1)
         success = touched[:, GOOD] & ~failed
         return Outcome(success - (failed + STEP_COST), success | failed, success)
+
+    def solve(self, worlds: w.Worlds) -> Actions:
+        turn = self.motion.turn_per_decision
+        return discrete(
+            [move_towards(b, float(b[GOOD]["x"]), float(b[GOOD]["z"]), GOOD, turn) for b in worlds.bodies]
+        )
 
 
 @kernel

@@ -1,0 +1,37 @@
+"""A study's results and states on the terminal."""
+
+from collections.abc import Sequence
+
+from visenc.experiments.studies.analysis import Study
+from visenc.experiments.studies.records import Run
+from visenc.experiments.studies.report import write_report
+from visenc.experiments.studies.tables import task_table
+from visenc.experiments.training.run_folder import RunFolder
+
+
+def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
+    """The first row is the header. Cells are never cut short, however narrow the terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
+        cells = [cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row)]
+        print("  ".join(cells).rstrip())
+
+
+def print_states(runs: Sequence[Run]) -> None:
+    rows = [[run.title, run.status, f"{run.result.get('steps', 0):,}"] for run in runs]
+    print_table([["Run", "State", "Steps saved"], *rows], left=2)
+    for run in runs:
+        if run.cause:
+            print(f"\n{run.title}: {run.cause}\n  Log: {RunFolder(run.path).log_file}")
+
+
+def report_and_print(study: Study) -> None:
+    page = write_report(study)
+    for task in study.tasks:
+        print(f"\n{task.name}: final policies on held-out worlds")
+        print_table(task_table(study, task))
+        print(task.verdict)
+    if study.unfinished:
+        print("\nNot finished, and in no score. Repeat the command to go on with them.")
+        print_states(study.unfinished)
+    print(f"\nReport: {page}")

@@ -1,0 +1,23 @@
+"""`visenc status`: the state of each run in a folder."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "visenc status", description="Show each run's state, and why any failed."
+    )
+    parser.add_argument("folder", type=Path, help="a study, a sweep or one run")
+    args = parser.parse_args(arguments)
+
+    from visenc.experiments.cli.printing import print_states
+    from visenc.experiments.studies.records import read_runs
+
+    runs = read_runs(args.folder, curves=False, trials=True)
+    print_states(runs)
+    print(
+        "\n" + ", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items())
+    )
+    return 0

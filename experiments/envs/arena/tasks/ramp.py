@@ -1,0 +1,93 @@
+"""Reach the ball on the platform. The ramp's foot is farther from it than the agent's start is.
+
+From the floor, the camera sees the ball and the slope; a level ray fan passes under the one and meets the
+other as if it were a wall.
+"""
+
+import math
+from typing import ClassVar
+
+from visenc.experiments.envs.arena import world as w
+from visenc.experiments.envs.arena.jit import kernel
+from visenc.experiments.envs.arena.physics import Motion
+from visenc.experiments.envs.arena.steering import move_towards
+from visenc.experiments.envs.arena.task import Outcome, Task, discrete
+from visenc.experiments.envs.interface import Actions, Array
+
+GOAL_TAG, PLATFORM_TAG, RAMP_TAG, WALL_TAG = range(4)
+PLATFORM, RAMP, GOAL = 5, 6, 7  # after the agent and four walls
+ROOM, DECK, SLOPE, HEIGHT = 18.0, 4.0, 5.0, 1.3
+STEP_COST = 0.002
+CLIMB_REWARD = 0.5  # for the whole height, and lost again on the way down; chance alone never gets up
+
+
+class Ramp(Task):
+    """The agent's `memo` is its height after the last step."""
+
+    motion: ClassVar[Motion] = Motion(speed=9.0, turn_degrees=200.0)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return ("goal", "platform", "ramp", "wall")
+
+    @property
+    def num_bodies(self) -> int:
+        return GOAL + 1
+
+    def generate(self, bodies: Array, rng: Array) -> None:
+        _generate(bodies, rng)
+
+    def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
+        success = worlds.bodies["touched"][:, GOAL].copy()
+        agents = worlds.bodies[:, 0]
+        climbed = (agents["y"] - agents["memo"]) / HEIGHT
+        agents["memo"] = agents["y"]
+        return Outcome(success + CLIMB_REWARD * climbed - STEP_COST, success, success)
+
+    def solve(self, worlds: w.Worlds) -> Actions:
+        return discrete([_solve(bodies, self.motion.turn_per_decision) for bodies in worlds.bodies])
+
+
+@kernel
+def _beside(platform: w.Body, right: float, ahead: float) -> tuple[float, float]:
+    x = platform.x + right * platform.cos + ahead * platform.sin
+    return x, platform.z - right * platform.sin + ahead * platform.cos
+
+
+@kernel
+def _generate(bodies: Array, rng: Array) -> None:
+    w.build_room(bodies[1:], ROOM, ROOM, 4.0, WALL_TAG)
+    platform, ramp, goal = bodies[PLATFORM], bodies[RAMP], bodies[GOAL]
+    heading, shift = w.uniform(rng, 0.0, math.tau), w.uniform(rng, 1.5, 3.0)
+    w.shape(platform, w.BOX, DECK, HEIGHT, DECK, w.FIXED)
+    w.paint(platform, PLATFORM_TAG, (0.4, 0.45, 0.75), w.CHECKS)
+    w.face(platform, heading)
+    platform.x, platform.z = shift * platform.sin, shift * platform.cos
+    w.shape(ramp, w.RAMP, DECK, HEIGHT, SLOPE, w.FIXED)
+    w.paint(ramp, RAMP_TAG, (0.95, 0.7, 0.2), w.STRIPES)
+    w.face(ramp, heading)
+    ramp.x, ramp.z = _beside(platform, 0.0, -(DECK + SLOPE) / 2)
+    w.shape(goal, w.BALL, 1.4, 1.4, 1.4, w.FIXED)
+    w.paint(goal, GOAL_TAG, (0.15, 0.9, 0.25), w.PLAIN)
+    goal.x, goal.z = _beside(platform, w.uniform(rng, -0.7, 0.7), w.uniform(rng, -0.7, 0.7))
+    goal.y = HEIGHT
+    side = 1 if w.randint(rng, 2) else -1
+    x, z = _beside(platform, side * w.uniform(rng, 3.0, 4.5), w.uniform(rng, -2.0, 2.0))
+    w.place_agent(bodies, x, z, w.uniform(rng, 0.0, math.tau))
+
+
+@kernel
+def _solve(bodies: Array, turn: float) -> int:
+    agent, platform = bodies[0], bodies[PLATFORM]
+    right, ahead = w.to_local(platform, float(agent.x - platform.x), float(agent.z - platform.z))
+    foot = -DECK / 2 - SLOPE
+    if agent.y > HEIGHT - 0.3:
+        return move_towards(bodies, float(bodies[GOAL].x), float(bodies[GOAL].z), GOAL, turn)
+    if abs(right) < DECK / 2 and ahead < 0:
+        x, z = _beside(platform, 0.0, min(ahead + 2.5, 0.0))
+        return move_towards(bodies[:PLATFORM], x, z, 0, turn)
+    if ahead > foot + 0.9:
+        x, z = _beside(platform, math.copysign(DECK / 2 + 1.0, right), foot)
+        return move_towards(bodies, x, z, 0, turn)
+    x, z = _beside(platform, 0.0, foot)
+    return move_towards(bodies, x, z, RAMP, turn)

@@ -1,0 +1,237 @@
+"""Checks, from what the runs recorded, that a comparison on one task was fair."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from visenc.experiments.studies.manifest import world_settings
+from visenc.experiments.studies.records import Run
+from visenc.experiments.training.config import RunConfig
+
+FEWEST_SEEDS = 5
+SOLID_SEEDS = 10
+
+_SECONDS_TOLERANCE = 0.1  # a budget in seconds is overrun by up to one rollout
+# How a game is reached or batched, which leaves its held-out worlds as they are.
+_PLUMBING = ("env.path", "env.num_worlds", "env.reward_scale", "env.vectorization")
+
+Level = Literal["ok", "note", "broken"]  # a broken rule forbids a verdict
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    level: Level
+    text: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    values: dict[str, str]  # by contender
+
+
+def audit(runs: Sequence[Run], has_floor: bool, tuned_keys: Sequence[str] = ()) -> list[Finding]:
+    """`runs` are all of one task's, finished or not."""
+    finished = [run for run in runs if run.status == "finished"]
+    findings = [_completeness(runs)]
+    if finished:
+        findings += [
+            _budget(finished),
+            _schedules(finished, tuned_keys),
+            _heads(finished),
+            _worlds(finished),
+            _sensors(finished),
+            _views(finished),
+            _scoring(finished),
+            _floor(finished, has_floor),
+            _seeds(finished),
+            _hardware(finished),
+        ]
+        findings += [
+            Finding("Privileged data", "note", f"{contender} also had: {', '.join(extras)}.")
+            for contender, extras in {run.contender: run.result.get("privileged") for run in finished}.items()
+            if extras
+        ]
+        warnings = dict.fromkeys((run.contender, text) for run in finished for text in run.result["warnings"])
+        findings += [Finding("Warning", "note", f"{contender}: {text}") for contender, text in warnings]
+    return findings
+
+
+def differences(runs: Sequence[Run]) -> list[Difference]:
+    """Everything that is not the same for all contenders, settings and costs alike."""
+    firsts = {run.contender: run for run in reversed(runs) if run.status == "finished"}
+    facts = {
+        name: _facts(firsts[name]) for name in dict.fromkeys(run.contender for run in runs) if name in firsts
+    }
+    keys = dict.fromkeys(key for values in facts.values() for key in values)
+    rows = [
+        Difference(key, {name: str(values.get(key, "-")) for name, values in facts.items()}) for key in keys
+    ]
+    return [row for row in rows if len(set(row.values.values())) > 1]
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    result = run.result
+    settings = _config(run).learning_settings()
+    return {
+        "sensors": ", ".join(f"{s['name']} ({s['encoder']})" for s in result["sensors"]) or "none",
+        "parameters": f"{result['parameters']:,}",
+        "FLOPs per step": f"{result['flops_per_step']:,}",
+        "hardware": result["hardware"],
+        "privileged data": ", ".join(result.get("privileged", [])) or "none",
+        **{key: value for key, value in settings.items() if key != "seed" and not key.startswith("arm.")},
+    }
+
+
+def _config(run: Run) -> RunConfig:
+    assert run.config is not None  # true of every finished run
+    return run.config
+
+
+def _disagreement(runs: Sequence[Run], value: Callable[[Run], Hashable]) -> str:
+    """Empty if all runs agree; otherwise who has what."""
+    holders: dict[Hashable, dict[str, None]] = {}
+    for run in runs:
+        holders.setdefault(value(run), {})[run.contender] = None
+    return "; ".join(f"{held} ({', '.join(names)})" for held, names in holders.items()) * (len(holders) > 1)
+
+
+def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for values in settings for key in values)
+    return [key for key in keys if any(values.get(key) != settings[0].get(key) for values in settings)]
+
+
+def _completeness(runs: Sequence[Run]) -> Finding:
+    missing = [f"{run.contender} seed {run.seed} ({run.status})" for run in runs if run.status != "finished"]
+    if missing:
+        text = f"Left out of every score: {', '.join(missing)}. Runs that fail may not be a random sample."
+        return Finding("Every run counts", "note", text)
+    return Finding("Every run counts", "ok", f"All {len(runs)} runs finished.")
+
+
+def _budget(runs: Sequence[Run]) -> Finding:
+    rule, budget = "One budget", _config(runs[0]).budget
+    if unequal := _disagreement(runs, lambda run: _config(run).budget):
+        return Finding(rule, "broken", f"The budgets differ: {unequal}.")
+    if budget.steps and (unequal := _disagreement(runs, lambda run: f"{run.result['steps']:,} steps")):
+        return Finding(rule, "broken", f"The steps taken differ: {unequal}.")
+    if budget.seconds:
+        if unequal := _disagreement(runs, lambda run: run.result["hardware"]):
+            return Finding(rule, "broken", f"Seconds on different hardware are not one budget: {unequal}.")
+        longest = max(runs, key=lambda run: run.result["train_seconds"])
+        if (seconds := longest.result["train_seconds"]) > (1 + _SECONDS_TOLERANCE) * budget.seconds:
+            text = f"{longest.contender} trained for {seconds:.1f} of {budget}. Lower trainer.buffer_size."
+            return Finding(rule, "broken", text)
+    return Finding(rule, "ok", f"Every run had {budget}.")
+
+
+def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> Finding:
+    rule = "Same updates and schedules"
+    if keys := [f"trainer.{key}" for key in _differing([_config(run).trainer.model_dump() for run in runs])]:
+        why = " Each contender was tuned with the same trials." * bool(set(keys) & set(tuned_keys))
+        return Finding(rule, "note", f"These settings differ: {', '.join(keys)}.{why}")
+    if not _config(runs[0]).budget.steps:
+        return Finding(rule, "ok", "The trainer's settings are the same; cheaper arms make more updates.")
+    if unequal := _disagreement(runs, lambda run: f"{run.result['updates']:,} updates"):
+        return Finding(rule, "broken", f"The gradient updates differ: {unequal}.")
+    return Finding(
+        rule, "ok", f"Every run made {runs[0].result['updates']:,} updates with the same settings."
+    )
+
+
+def _heads(runs: Sequence[Run]) -> Finding:
+    rule = "Same head"
+    if keys := _differing([_config(run).network.model_dump() for run in runs]):
+        return Finding(rule, "note", f"These settings differ: {', '.join(f'network.{key}' for key in keys)}.")
+    if len({(run.seed, run.result["head_digest"]) for run in runs}) > len({run.seed for run in runs}):
+        return Finding(rule, "note", "For one seed, the head's shape or first weights differ between arms.")
+    return Finding(rule, "ok", "For each seed, the head began with the same weights in every arm.")
+
+
+def _worlds(runs: Sequence[Run]) -> Finding:
+    rule = "Same worlds"
+    keys = _differing([world_settings(_config(run)) for run in runs])
+    if telling := [key for key in keys if key not in _PLUMBING]:
+        return Finding(rule, "broken", f"The worlds or their scoring differ in {', '.join(telling)}.")
+    if keys:
+        return Finding(
+            rule, "note", f"The arms differ in {', '.join(keys)}; check that the game is the same."
+        )
+    if _config(runs[0]).env.kind != "arena":
+        return Finding(rule, "ok", "All arms had the same settings and seeds; the game must honour its seed.")
+    return Finding(rule, "ok", "All arms had the same training and held-out worlds.")
+
+
+def _sensors(runs: Sequence[Run]) -> Finding:
+    rule = "Only named sensors"
+
+    def vectors(run: Run) -> str:
+        return ", ".join(s["name"] for s in run.result["sensors"] if s["kind"] == "vector") or "none"
+
+    if unequal := _disagreement(runs, vectors):
+        return Finding(rule, "note", f"Besides sight, the arms read different vectors: {unequal}.")
+    return Finding(
+        rule, "ok", f"Each arm read only its own sensors. Vectors read by all: {vectors(runs[0])}."
+    )
+
+
+def _views(runs: Sequence[Run]) -> Finding:
+    rule = "Same field of view and range"
+    sensors = [s for run in runs for s in run.result["sensors"] if s["kind"] in ("image", "rays")]
+    views = dict.fromkeys((s["kind"], s["field_of_view"], s["view_range"]) for s in sensors)
+    if len({kind for kind, _, _ in views}) < 2:
+        return Finding(rule, "ok", "No camera is compared with rays here.")
+    labels = "Tagged rays come with labels, which a camera has to learn from pixels."
+    if any(None in view for view in views):
+        return Finding(rule, "note", f"The game does not report them; compare them in the scene. {labels}")
+    if len({view[1:] for view in views}) > 1:
+        listed = "; ".join(f"{kind} {degrees:g} degrees, range {reach:g}" for kind, degrees, reach in views)
+        return Finding(rule, "note", f"They differ: {listed}. {labels}")
+    _, degrees, reach = next(iter(views))
+    return Finding(rule, "ok", f"Both cover {degrees:g} degrees to a range of {reach:g}. {labels}")
+
+
+def _scoring(runs: Sequence[Run]) -> Finding:
+    rule = "Final policy on held-out worlds"
+    if unequal := _disagreement(runs, lambda run: f"{run.result['eval']['episodes']} episodes"):
+        return Finding(rule, "note", f"The quotas differ: {unequal}.")
+    return Finding(
+        rule, "ok", f"The last policy of every run played {runs[0].result['eval']['episodes']} episodes."
+    )
+
+
+def _floor(runs: Sequence[Run], has_floor: bool) -> Finding:
+    present = {"a blind arm": any(map(is_blind, runs)), "a random policy": has_floor}
+    if missing := [name for name, there in present.items() if not there]:
+        return Finding("A floor", "note", f"The study lacks {' and '.join(missing)}.")
+    return Finding("A floor", "ok", "A blind arm and a random policy show what needs no sight.")
+
+
+def is_blind(run: Run) -> bool:
+    return run.config is not None and not (
+        run.config.arm.may_read("image") or run.config.arm.may_read("rays")
+    )
+
+
+def _seeds(runs: Sequence[Run]) -> Finding:
+    rule, counts = "Enough seeds", []
+    for contender in dict.fromkeys(run.contender for run in runs):
+        own = [run for run in runs if run.contender == contender]
+        if keys := [
+            key for key in _differing([_config(run).learning_settings() for run in own]) if key != "seed"
+        ]:
+            return Finding(rule, "broken", f"The runs of {contender} differ in {', '.join(keys)}.")
+        if len({run.seed for run in own}) < len(own):
+            return Finding(rule, "broken", f"{contender} has one seed twice; a copy is no evidence.")
+        counts.append(len(own))
+    if min(counts) < SOLID_SEEDS:
+        text = f"Fewest seeds: {min(counts)}. A verdict needs {FEWEST_SEEDS}, and is preliminary under {SOLID_SEEDS}."
+        return Finding(rule, "note", text)
+    return Finding(rule, "ok", f"Every contender has at least {min(counts)} seeds.")
+
+
+def _hardware(runs: Sequence[Run]) -> Finding:
+    if unequal := _disagreement(runs, lambda run: run.result["hardware"]):
+        return Finding("Same hardware", "note", f"Times cannot be compared: {unequal}.")
+    return Finding("Same hardware", "ok", f"All times are from {runs[0].result['hardware']}.")

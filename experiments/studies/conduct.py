@@ -1,0 +1,75 @@
+"""Conducts a study: check everything, tune if asked, run what is not finished, record the references."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+
+from visenc.experiments.studies.launch import launch, runs_here, side_by_side
+from visenc.experiments.studies.manifest import check_study_folder, write_manifest
+from visenc.experiments.studies.plan import Plan
+from visenc.experiments.studies.preflight import check_cells
+from visenc.experiments.studies.references import record_references
+from visenc.experiments.studies.tuning import Tuning
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.progress import cell_title, plain_console
+from visenc.experiments.training.run_folder import RunFolder
+from visenc.experiments.training.setup import size_text
+
+
+def conduct(plan: Plan, command: str, quiet: bool = False) -> None:
+    """Nothing is written until every cell has passed its checks, and nothing at all in a dry run."""
+    check_study_folder(plan.folder)
+    study = plan.study
+    facts: dict[str, object] = {"name": study.name, "threshold": study.threshold}
+    if study.tuning.trials:
+        tuning = Tuning(plan)
+        facts |= {"tuning": {"trials": study.tuning.trials, "seeds": study.tuning.seeds, "keys": tuning.keys}}
+        _run_unfinished(plan, tuning.runs(), "tuning trials", command, facts, quiet)
+        plan = plan if study.dry_run else tuning.winners()
+    runs = plan.runs()
+    _run_unfinished(plan, runs, "runs", command, facts, quiet)
+    if not study.dry_run:
+        record_references(plan.folder, runs)
+
+
+def _run_unfinished(
+    plan: Plan, runs: Sequence[RunConfig], noun: str, command: str, facts: dict[str, object], quiet: bool
+) -> None:
+    waiting = [run for run in runs if (RunFolder.of(run).check(run) or {}).get("status") != "finished"]
+    waiting = [_grouped(run, plan.folder.name) for run in waiting]
+    here = waiting if runs_here(plan) else [run.model_copy(update={"device": "cpu"}) for run in waiting]
+    forecasts = check_cells(here, timed=plan.study.dry_run)
+
+    console = plain_console()
+    console.quiet = quiet and not plan.study.dry_run
+    console.print(
+        f"{plan.folder}: {len(runs)} {noun}, {len(runs) - len(waiting)} finished already", style="bold"
+    )
+    counts, total = Counter(run.fingerprint() for run in waiting), 0.0
+    for fingerprint, run in {run.fingerprint(): run for run in waiting}.items():
+        forecast = forecasts[fingerprint]
+        each = f", about {_duration(forecast.seconds)} each" if forecast.seconds is not None else ""
+        console.print(f"{cell_title(run)}: {counts[fingerprint]} to run{each}")
+        console.print("\n".join(f"  {line}" for line in forecast.description))
+        total += counts[fingerprint] * (forecast.seconds or 0)
+    if plan.study.dry_run:
+        memory = side_by_side(plan) * max(
+            (forecast.memory_bytes for forecast in forecasts.values()), default=0
+        )
+        console.print(
+            f"Dry run: about {_duration(total)} of training one at a time on this machine, and at most "
+            f"{size_text(memory)} of memory besides Python's own. Nothing was written."
+        )
+        return
+    write_manifest(plan.folder, runs, command, **facts)
+    launch(plan, waiting, quiet)
+
+
+def _grouped(run: RunConfig, group: str) -> RunConfig:
+    if run.logger.kind != "wandb" or run.logger.group:
+        return run
+    return run.model_copy(update={"logger": run.logger.model_copy(update={"group": group})})
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,28 @@
+"""Settings of a study."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from visenc.settings import Settings
+
+MAX_RUNS = 10_000
+
+
+class TuningConfig(Settings):
+    trials: Annotated[int, Field(ge=0, le=MAX_RUNS)]
+    seeds: Annotated[int, Field(ge=1, le=100)]
+    space: tuple[str, ...]
+
+
+class StudyConfig(Settings):
+    name: str
+    tasks: tuple[str, ...]
+    arms: tuple[str, ...]
+    encoders: tuple[str, ...]
+    sweep: tuple[str, ...]
+    per_arm: dict[str, tuple[str, ...]]
+    seeds: PositiveInt | Annotated[tuple[int, ...], Field(min_length=1)]
+    threshold: float | None
+    tuning: TuningConfig
+    dry_run: bool

@@ -1,0 +1,137 @@
+"""Hands a study's runs to one of Hydra's launchers."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from hydra._internal.callbacks import Callbacks
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from visenc.errors import VisencError
+from visenc.experiments.studies.composer import extend_import_path
+from visenc.experiments.studies.plan import Plan
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.progress import Progress, plain_console, run_title
+from visenc.experiments.training.run_folder import RunFolder
+
+_LAUNCHER_FOLDER = ".launcher"
+
+
+@dataclass(frozen=True)
+class _Jobs:
+    """The launcher's task function. It carries finished configs, so a worker needs none of the user's YAML."""
+
+    runs: Sequence[RunConfig]
+    origin: Path
+    import_paths: Sequence[str]
+    slots: Path
+    side_by_side: int  # jobs that share this machine
+    quiet: bool
+
+    def __call__(self, job: DictConfig) -> None:
+        from visenc.experiments.training.run import run
+
+        config = self.runs[job.job]
+        extend_import_path(self.import_paths)
+        prefix = f"[{job.job + 1}/{len(self.runs)}] "
+        progress = Progress(prefix, describe=False, bar=self.side_by_side == 1)
+        with chdir(self.origin), self._share_of_machine(config) as config:
+            folder = RunFolder.of(config)
+            try:
+                run(config, [] if self.quiet else [progress])
+            except (
+                Exception
+            ) as error:  # the other jobs go on; this one is retried when the command is repeated
+                with suppress(VisencError):
+                    folder.note_failure(config, error, traceback.format_exc())
+                message = f"{prefix}{run_title(config)} failed: {error}\n  See {folder.log_file}"
+                plain_console(stderr=True).print(message, style="red")
+            finally:
+                sys.stdout.flush()
+
+    @contextmanager
+    def _share_of_machine(self, config: RunConfig) -> Iterator[RunConfig]:
+        """Side by side, each job takes an equal share of the cores, and the GPUs are dealt out in turn."""
+        if self.side_by_side == 1:
+            yield config
+            return
+        import torch
+
+        for slot in range(sys.maxsize):
+            lock = filelock.FileLock(self.slots / f"slot-{slot}")
+            with suppress(filelock.Timeout):
+                lock.acquire(timeout=0)
+                break
+        try:
+            yield share_machine(config, slot, self.side_by_side, _cores(), torch.cuda.device_count())
+        finally:
+            lock.release()
+
+
+def share_machine(config: RunConfig, slot: int, jobs: int, cores: int, gpus: int) -> RunConfig:
+    device = f"cuda:{slot % gpus}" if gpus and config.device in ("auto", "cuda") else config.device
+    return config.model_copy(update={"threads": config.threads or max(cores // jobs, 1), "device": device})
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(plan: Plan) -> int:
+    """How many jobs share this machine at once."""
+    jobs = int(plan.base.hydra.launcher.get("n_jobs", 1))
+    return jobs if jobs > 0 else max(_cores() + 1 + jobs, 1)
+
+
+def runs_here(plan: Plan) -> bool:
+    """False where jobs go to a cluster, whose devices and memory cannot be seen from here."""
+    return not plan.base.hydra.launcher._target_.endswith(("SlurmLauncher", "RayLauncher", "RayAWSLauncher"))
+
+
+def launch(plan: Plan, runs: Sequence[RunConfig], quiet: bool) -> None:
+    """Returns when every run has had its turn. How each went is in its folder."""
+    while runs:
+        before = [_stamp(run) for run in runs]
+        try:
+            _launch(plan, runs, quiet)
+            return
+        except VisencError:
+            raise
+        except Exception as error:  # a worker that is killed takes the launcher's whole pool with it
+            untouched = [run for run, stamp in zip(runs, before, strict=True) if _stamp(run) == stamp]
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            if len(untouched) == len(runs):
+                raise VisencError(f"The launcher failed: {cause}") from error
+            plain_console(stderr=True).print(f"A job was killed, and the others go on ({cause})", style="red")
+            runs = untouched
+
+
+def _stamp(run: RunConfig) -> int:
+    result = RunFolder.of(run).result_file
+    return result.stat().st_mtime_ns if result.exists() else 0
+
+
+def _launch(plan: Plan, runs: Sequence[RunConfig], quiet: bool) -> None:
+    composer, folder = plan.composer, (plan.folder / _LAUNCHER_FOLDER).absolute()
+    loader = composer.hydra.config_loader
+    quoted = QuotedString(folder.as_posix().replace("${", "\\${"), Quote.single).with_quotes()
+    given = [*plan.base.hydra.overrides.task, *plan.base.hydra.overrides.hydra]
+    overrides = [*given, f"hydra.sweep.dir={quoted}", "hydra.sweep.subdir=''", "hydra.mode=MULTIRUN"]
+    with composer.explaining(overrides):
+        config = loader.load_configuration(composer.config_name, overrides, RunMode.MULTIRUN)
+    callbacks = Callbacks(config)
+    jobs: Any = _Jobs(runs, Path.cwd(), composer.import_paths, folder, side_by_side(plan), quiet)
+    launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, callbacks), jobs, config)
+    callbacks.on_multirun_start(config=config, config_name=composer.config_name)
+    for finished in launcher.launch([[f"+job={index}"] for index in range(len(runs))], 0):
+        _ = finished.return_value  # raises what went wrong around a run, and not inside it
+    callbacks.on_multirun_end(config=config, config_name=composer.config_name)

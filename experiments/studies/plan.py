@@ -1,0 +1,175 @@
+"""From overrides to the list of runs that a study is made of."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from visenc.errors import VisencError, suggest
+from visenc.experiments.studies.composer import Composer
+from visenc.experiments.studies.config import MAX_RUNS, StudyConfig
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.files import folder_name
+from visenc.experiments.training.run_folder import RunFolder, find_runs
+from visenc.settings import parse
+
+Axes = dict[str, list[str]]  # for each key, the overrides that it takes in turn
+
+# These have a place of their own in a run's name, or say nothing about the run.
+_NOT_A_VARIANT = ("env", "arm", "seed")
+_STUDY_WIDE = ("hydra", "study", "study_dir", "run_dir")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One contender on one task. Its runs differ only in their seed."""
+
+    overrides: tuple[str, ...]
+    config: RunConfig
+
+    def place(self) -> Path:
+        config = self.config
+        variant = ",".join(f"{key}={value}" for key, value in config.variant.items())
+        name = f"{config.arm.name},{variant}" if variant else config.arm.name
+        # Where cleaning or shortening changed the name, two cells could otherwise share it.
+        unique = name if folder_name(name) == name else f"{folder_name(name)}-{config.fingerprint()}"
+        return Path(folder_name(config.env.name), unique)
+
+
+@dataclass(frozen=True)
+class Plan:
+    composer: Composer
+    base: DictConfig  # the first cell as Hydra composed it, for the settings of the launcher
+    study: StudyConfig
+    folder: Path
+    cells: tuple[Cell, ...]
+    seeds: tuple[int, ...]
+
+    def runs(self) -> list[RunConfig]:
+        """Seed by seed, so that a study that is stopped early is still balanced.
+
+        A run that is in the folder already is found by its settings, whatever it was called then.
+        """
+        existing = {}
+        for folder in find_runs(self.folder):
+            config = folder.config()
+            existing[config.fingerprint(), config.seed] = folder.path
+        runs = []
+        for seed, cell in itertools.product(self.seeds, self.cells):
+            path = existing.get((cell.config.fingerprint(), seed), self.folder / cell.place() / f"seed{seed}")
+            run = parse(RunConfig, {**cell.config.model_dump(), "seed": seed, "run_dir": str(path)})
+            # One clip of each contender is enough.
+            runs.append(run.model_copy(update={"clip": run.clip and seed == self.seeds[0]}))
+        for run in runs:
+            RunFolder.of(run).check(run)
+        return runs
+
+
+def plan_study(composer: Composer, overrides: Sequence[str], use_study: bool) -> Plan:
+    """With `use_study`, the `study` section supplies the axes that `overrides` leave alone."""
+    given = read_axes(composer, overrides)
+    base = composer.load([values[0] for values in given.values()])
+    if not base.hydra.sweeper._target_.endswith(".BasicSweeper"):
+        raise VisencError("Only Hydra's basic sweeper is supported. To tune, set study.tuning.trials.")
+    study = parse(StudyConfig, composer.plain(base, "study"), "study")
+    implied = [f"{key}={values}" for key, values in (base.hydra.sweeper.params or {}).items()]
+    if use_study:
+        groups = {"env": study.tasks, "arm": study.arms, "encoder": study.encoders}
+        implied += [f"{group}={','.join(options)}" for group, options in groups.items() if options]
+        implied += study.sweep
+    axes = read_axes(composer, implied) | given
+
+    seeds = _seeds(axes.pop("seed", None), study.seeds if use_study else (base.seed,))
+    if math.prod(map(len, axes.values())) * len(seeds) > MAX_RUNS:
+        raise VisencError(f"This study has more than {MAX_RUNS:,} runs, the limit. Split it.")
+    cells = _cells(composer, axes, study)
+    chosen = composer.plain(base, "study_dir") or composer.plain(base, "run_dir")
+    folder = Path(str(chosen)) if chosen else _default_folder(study, given)
+    return Plan(composer, base, study, folder, cells, seeds)
+
+
+def with_default_experiment(overrides: Sequence[str]) -> list[str]:
+    named = any(override.partition("=")[0].lstrip("+~") == "experiment" for override in overrides)
+    return ["experiment=quickstart"] * (not named) + list(overrides)
+
+
+def read_axes(composer: Composer, overrides: Iterable[str]) -> Axes:
+    axes = {}
+    for override in composer.parse(list(overrides)):
+        if not override.is_sweep_override():
+            axes[override.key_or_group] = [str(override.input_line)]
+            continue
+        if not override.is_discrete_sweep():
+            raise VisencError(f"'{override.input_line}' has no fixed list of values. Write them out: a,b,c.")
+        values = dict.fromkeys(itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1))
+        if not values:
+            raise VisencError(f"'{override.input_line}' has no values.")
+        if len(values) > 1 and _is_study_wide(override.key_or_group):
+            raise VisencError(f"'{override.key_or_group}' cannot be swept. For a list, write [a,b].")
+        axes[override.key_or_group] = [f"{override.get_key_element()}={value}" for value in values]
+    return axes
+
+
+def _is_study_wide(key: str) -> bool:
+    return key.replace("/", ".").partition(".")[0] in _STUDY_WIDE
+
+
+def _value(override: str) -> str:
+    return override.partition("=")[2]
+
+
+def _seeds(given: list[str] | None, configured: int | tuple[int, ...]) -> tuple[int, ...]:
+    if given is None:
+        many = range(min(configured, MAX_RUNS + 1)) if isinstance(configured, int) else configured
+        return tuple(dict.fromkeys(many))
+    if not all(_value(override).isdecimal() for override in given):
+        raise VisencError(f"seed takes whole numbers from 0 up, got {', '.join(map(_value, given))}.")
+    return tuple(dict.fromkeys(int(_value(override)) for override in given))
+
+
+def _cells(composer: Composer, axes: Axes, study: StudyConfig) -> tuple[Cell, ...]:
+    for name in study.per_arm:
+        if name not in (known := composer.options("arm")):
+            raise VisencError(f"study.per_arm: there is no arm '{name}'. {suggest(name, known)}")
+    cells: dict[str, Cell] = {}
+    for arm in axes.get("arm", [None]):
+        own = axes | read_axes(composer, study.per_arm.get(_value(arm), ())) | {"arm": [arm]} if arm else axes
+        for overrides in itertools.product(*own.values()):
+            swept = {
+                key: _value(override).strip("'\"")
+                for (key, values), override in zip(own.items(), overrides, strict=True)
+                if len(values) > 1 and key not in _NOT_A_VARIANT
+            }
+            config = composer.run_config(overrides)
+            twin = cells.get(config.fingerprint())
+            if twin:  # the same run, so the keys in which they differ do not describe it
+                swept = {key: value for key, value in twin.config.variant.items() if swept.get(key) == value}
+            cell = twin or Cell(overrides, config)
+            cells[config.fingerprint()] = replace(
+                cell, config=cell.config.model_copy(update={"variant": swept})
+            )
+    places = [str(cell.place()).casefold() for cell in cells.values()]
+    for place in places:
+        if places.count(place) > 1:
+            raise VisencError(
+                f"Two different runs are both called {place}. Give each its own arm.name or env.name."
+            )
+    return tuple(cells.values())
+
+
+def _default_folder(study: StudyConfig, given: Axes) -> Path:
+    """The same command finds the same study, also with more seeds, arms or another launcher."""
+    skipped = ("seed", "arm", "device", "threads", "logger", "clip", "checkpoint")
+    telling = sorted(
+        override
+        for key, values in given.items()
+        for override in values
+        if key.replace("/", ".").partition(".")[0] not in (*skipped, "hydra", "experiment")
+        and key not in ("study.seeds", "study.arms", "study.dry_run", "study.threshold", "study.name")
+    )
+    suffix = "-" + hashlib.sha256("\n".join(telling).encode()).hexdigest()[:8] if telling else ""
+    return Path("studies", folder_name(study.name) + suffix)

@@ -1,0 +1,158 @@
+"""The report's figures. Each contender has one colour throughout, from a colour-blind safe set."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from visenc.experiments.studies import statistics
+from visenc.experiments.studies.analysis import Study, TaskResults
+from visenc.experiments.studies.records import CURVE_POINTS, Run
+
+# Okabe and Ito's palette. The shipped arms keep their colours from one study to the next.
+_RESERVED = {"camera": "#0072B2", "rays": "#D55E00", "both": "#009E73", "blind": "#777777"}
+_OTHERS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
+_AXES = {"steps": "Steps", "seconds": "Seconds of training", "flops": "FLOPs"}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name with dollar signs stays a name
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+class Look(NamedTuple):
+    colour: str
+    dashes: Any
+    marker: str
+
+
+def looks(study: Study) -> dict[str, Look]:
+    names = list(dict.fromkeys(run.contender for run in study.runs))
+    free = [*(colour for name, colour in _RESERVED.items() if name not in [*names, "blind"]), *_OTHERS]
+    spare = itertools.cycle(Look(colour, *dashes) for dashes in _DASHES for colour in free)
+    return {name: Look(_RESERVED[name], *_DASHES[0]) if name in _RESERVED else next(spare) for name in names}
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
+    """Figures must be both made and saved inside this."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def curves_figure(study: Study, task: TaskResults) -> Figure:
+    """Training scores by steps, seconds and FLOPs: the median over seeds, in a band from least to most."""
+    measures = ["return_mean"] + ["success_rate"] * bool(task.goal and task.goal.measure == "success_rate")
+    figure = Figure(figsize=(11, 0.6 + 2.4 * len(measures)), layout="constrained")
+    grid = figure.subplots(len(measures), len(_AXES), sharex="col", sharey="row", squeeze=False)
+    styles = looks(study)
+    for measure, row in zip(measures, grid, strict=True):
+        for (axis, label), axes in zip(_AXES.items(), row, strict=True):
+            for contender, runs in task.finished.items():
+                _draw_curve(axes, runs, axis, measure, styles[contender])
+            _draw_floor(axes, task, measure)
+            axes.set_xlim(left=0)
+            axes.set_xlabel(label if measure == measures[-1] else "")
+            axes.xaxis.set_major_locator(MaxNLocator(5))
+            if axis != "seconds":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        row[0].set_ylabel("Training return" if measure == "return_mean" else "Training success")
+    if len(measures) > 1:
+        grid[1, 0].set_ylim(0, 1.02)
+        grid[1, 0].yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, {name: styles[name] for name in task.finished}, floor=task.random is not None)
+    return figure
+
+
+def scores_figure(study: Study, task: TaskResults) -> Figure:
+    """Every seed's held-out return, and that return against what it cost."""
+    names, styles = [name for name, runs in task.finished.items() if runs], looks(study)
+    figure = Figure(figsize=(11, max(3.0, 1.2 + 0.3 * len(names))), layout="constrained")
+    seeds, by_seconds, by_flops = figure.subplots(1, 3, width_ratios=(1.4, 1, 1))
+    for place, name in enumerate(names):
+        look, returns = styles[name], task.scores(name)
+        spread = np.linspace(-0.2, 0.2, len(returns) + 2)[1:-1]
+        seeds.scatter(returns, place + spread, 22, look.colour, look.marker, alpha=0.75, linewidths=0)
+        value, low, high = statistics.estimate([returns])
+        seeds.plot(
+            [low, value, high], [place + 0.3] * 3, color="black", linewidth=1, marker="|", markevery=[1]
+        )
+        for axes, cost in ((by_seconds, "train_seconds"), (by_flops, "flops")):
+            costs = [run.result[cost] for run in task.finished[name]]
+            axes.scatter(costs, returns, 22, look.colour, look.marker, alpha=0.75, linewidths=0)
+    if task.random:
+        seeds.axvline(task.random["return_mean"], color="black", linestyle=(0, (1, 3)), linewidth=1)
+    seeds.set_yticks(range(len(names)), [_shortened(name) for name in names])
+    seeds.set(xlabel="Held-out return of each seed", ylim=(len(names) - 0.4, -0.5))
+    by_seconds.set(
+        xlabel=_AXES["seconds"], ylabel="Held-out return", xlim=(0, 1.05 * by_seconds.get_xlim()[1])
+    )
+    by_flops.set(xlabel=_AXES["flops"], xlim=(0, 1.05 * by_flops.get_xlim()[1]))
+    by_flops.xaxis.set_major_locator(MaxNLocator(4))
+    by_flops.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure
+
+
+def profile_figure(study: Study) -> Figure:
+    """Across tasks: the share of runs that reach each normalised score."""
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes, styles, levels = figure.subplots(), looks(study), np.linspace(0, 1, 101)
+    for name, strata in study.normalized.items():
+        shares = statistics.performance_profile(strata, levels)
+        axes.plot(levels, shares, color=styles[name].colour, linestyle=styles[name].dashes)
+    axes.set(xlabel="Normalised return (0: random, 1: best run)", ylabel="Runs that reach it", ylim=(0, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, {name: styles[name] for name in study.normalized}, floor=False)
+    return figure
+
+
+def _draw_curve(axes: Axes, runs: Sequence[Run], axis: str, measure: str, look: Look) -> None:
+    curves = []
+    for run in runs:
+        if run.curve and (known := ~np.isnan(run.curve[measure])).any():
+            curves.append((run.curve[axis][known], run.curve[measure][known]))
+    if not curves:
+        return
+    # Only where every seed has data, so that the median never jumps as one drops out.
+    start, stop = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    grid = np.linspace(start, max(start, stop), CURVE_POINTS)
+    values = np.array([np.interp(grid, x, y) for x, y in curves])
+    axes.fill_between(grid, values.min(0), values.max(0), color=look.colour, alpha=0.15, linewidth=0)
+    marker = look.marker if stop <= start else ""
+    axes.plot(grid, np.median(values, 0), color=look.colour, linestyle=look.dashes, marker=marker)
+
+
+def _draw_floor(axes: Axes, task: TaskResults, measure: str) -> None:
+    if task.random and measure in task.random:
+        axes.axhline(task.random[measure], color="black", linestyle=(0, (1, 3)), linewidth=1)
+
+
+def _legend(figure: Figure, styles: dict[str, Look], floor: bool) -> None:
+    lines = [
+        Line2D([], [], color=look.colour, linestyle=look.dashes, linewidth=2) for look in styles.values()
+    ]
+    lines += [Line2D([], [], color="black", linestyle=(0, (1, 3)), linewidth=1)] * floor
+    names = [_shortened(name) for name in styles] + ["random policy"] * floor
+    columns = max(1, min(len(names), int(figure.get_figwidth() * 11) // (max(map(len, names)) + 8)))
+    # The space keeps a name that starts with an underscore from being hidden.
+    figure.legend(lines, [f" {name}" for name in names], loc="outside upper center", ncols=columns)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 48 else f"{name[:20]}...{name[-25:]}"

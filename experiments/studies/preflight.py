@@ -1,0 +1,53 @@
+"""Builds every cell of a study once, so that a mistake in the last one shows before the first one trains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.make import make_env
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
+from visenc.experiments.training.learner import Learner
+from visenc.experiments.training.progress import cell_title
+from visenc.experiments.training.setup import prepare
+
+
+@dataclass(frozen=True)
+class Forecast:
+    description: list[str]
+    memory_bytes: int
+    seconds: float | None  # of one run
+
+
+def check_cells(runs: Sequence[RunConfig], timed: bool) -> dict[str, Forecast]:
+    """By fingerprint. Every cell that fails is named in one error."""
+    forecasts, faults = {}, []
+    for fingerprint, config in {run.fingerprint(): run for run in runs}.items():
+        resolve_device(config.device)
+        try:
+            forecasts[fingerprint] = _check(config, timed)
+        except VisencError as error:
+            faults.append(f"{cell_title(config)}: {error}")
+    if faults:
+        raise VisencError("\n".join(["Nothing was started, because these cannot run:", *faults]))
+    return forecasts
+
+
+def _check(config: RunConfig, timed: bool) -> Forecast:
+    with limit_threads(config.threads), make_env(config.env, "train", config.seed) as env:
+        setup = prepare(config, env)
+        seconds = None
+        if timed:
+            keep_freed_memory()
+            learner = Learner(setup, env)
+            learner.start()
+            first = last = learner.iterate()
+            if learner.next_rollout() and first["seconds"] < 5:  # the first rollout also warms caches
+                last = learner.iterate()
+            gained = last["progress"] - first["progress"]
+            seconds = (
+                (last["seconds"] - first["seconds"]) / gained
+                if gained
+                else first["seconds"] / first["progress"]
+            )
+        return Forecast(setup.describe(), setup.memory_bytes, seconds)

@@ -1,0 +1,142 @@
+"""What a study's runs recorded, read without torch or numba."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from visenc.errors import VisencError
+from visenc.experiments.studies.manifest import read_manifest
+from visenc.experiments.studies.statistics import Scores
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.run_folder import TUNING_FOLDER, Result, RunFolder, find_runs
+
+CURVE_POINTS = 60
+MEASURES = ("return_mean", "success_rate")
+
+# A swept key under these changes the question, so only runs that agree on it are compared.
+_CONDITIONS = ("env.", "budget.", "eval.")
+_SENSING = ("env.camera.", "env.rays.", "env.resize", "env.path")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    task: str  # with the swept settings that change the task or budget
+    arm: str
+    contender: str  # the arm, with the other swept settings
+    seed: int
+    status: str  # finished, failed, interrupted, killed, running, unreadable or not started
+    cause: str = ""
+    config: RunConfig | None = None
+    result: Result = field(default_factory=dict)
+    curve: dict[str, Scores] = field(default_factory=dict)  # steps, seconds, flops and MEASURES
+
+    @property
+    def title(self) -> str:
+        return f"{self.task} / {self.contender} / seed {self.seed}"
+
+    def score(self, measure: str) -> float:
+        return float((self.result.get("eval") or {}).get(measure, math.nan))
+
+
+def read_runs(folder: Path, curves: bool = True, trials: bool = False) -> list[Run]:
+    """Every run that is in the folder or was planned for it, in the order of the plan."""
+    if not folder.is_dir():
+        raise VisencError(f"There is no folder {folder}.")
+    planned = read_manifest(folder).get("runs", {})
+    found = find_runs(folder) + (find_runs(folder / TUNING_FOLDER) if trials else [])
+    paths = dict.fromkeys([*(folder / place for place in planned), *(run.path for run in found)])
+    if not paths:
+        raise VisencError(f"{folder} holds no runs.")
+    return [
+        _read(RunFolder(path), planned.get(path.relative_to(folder).as_posix()), curves) for path in paths
+    ]
+
+
+def _read(folder: RunFolder, planned: Mapping[str, Any] | None, curves: bool) -> Run:
+    unknown = planned or {"task": folder.path.parent.name, "arm": folder.path.name, "variant": {}, "seed": 0}
+    if not folder.config_file.exists():
+        return _named(folder.path, unknown, "not started")
+    try:
+        config, result = folder.config(), folder.result()
+        if result is None:
+            return _named(folder.path, unknown, "not started")
+        status = result["status"]
+        if status == "running" and not folder.in_use():
+            status = "killed"
+        finished = curves and status == "finished"
+        curve = smooth_curve(folder.metrics(), result["flops_per_step"]) if finished else {}
+        cause = result["error"] or (
+            "it stopped without saving, as when memory runs out" * (status == "killed")
+        )
+        return _named(
+            folder.path, planned or result, status, cause=cause, config=config, result=result, curve=curve
+        )
+    except (VisencError, KeyError, TypeError) as error:
+        return _named(folder.path, unknown, "unreadable", cause=str(error))
+
+
+def _named(path: Path, names: Mapping[str, Any], status: str, **rest: Any) -> Run:
+    task, contender = [names["task"]], [names["arm"]]
+    for key, value in names["variant"].items():
+        condition = key.startswith(_CONDITIONS) and not key.startswith(_SENSING)
+        (task if condition else contender).append(f"{key}={value}")
+    return Run(path, " ".join(task), names["arm"], " ".join(contender), names["seed"], status, **rest)
+
+
+def smooth_curve(metrics: Sequence[Mapping[str, Any]], flops_per_step: float) -> dict[str, Scores]:
+    """At most CURVE_POINTS points, each the mean over the training episodes that ended in its stretch."""
+    if not metrics:
+        return {}
+
+    def column(name: str) -> Scores:
+        return np.array([row.get(name, math.nan) for row in metrics], float)
+
+    starts = np.unique(np.linspace(0, len(metrics), CURVE_POINTS, endpoint=False).astype(int))
+    ends = np.append(starts[1:], len(metrics)) - 1
+    curve = {"steps": column("steps")[ends], "seconds": column("seconds")[ends]}
+    curve["flops"] = curve["steps"] * flops_per_step
+    curve["episodes"] = np.add.reduceat(column("episodes"), starts)
+    for measure in MEASURES:
+        values = column(measure)
+        weights = np.where(np.isnan(values), 0, column("episodes"))
+        with np.errstate(invalid="ignore"):
+            curve[measure] = np.add.reduceat(np.nan_to_num(values) * weights, starts) / np.add.reduceat(
+                weights, starts
+            )
+    return curve
+
+
+def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """One row per run. Scores are those on held-out worlds, and NaN unless the run finished."""
+    recorded = ("steps", "updates", "train_seconds", "steps_per_second", "flops", "parameters", "hardware")
+    return pd.DataFrame(
+        {
+            "task": run.task,
+            "arm": run.arm,
+            "contender": run.contender,
+            "seed": run.seed,
+            "status": run.status,
+            **{measure: run.score(measure) for measure in (*MEASURES, "episodes")},
+            **{key: run.result.get(key) for key in recorded},
+            "run_dir": str(run.path),
+        }
+        for run in runs
+    )
+
+
+def curves_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """One row per point of each finished run's learning curve."""
+    tables = [
+        pd.DataFrame(
+            {"task": run.task, "arm": run.arm, "contender": run.contender, "seed": run.seed, **run.curve}
+        )
+        for run in runs
+        if run.curve
+    ]
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

@@ -1,0 +1,94 @@
+"""Equal tuning: every contender tries the same settings, on worlds and seeds that the study does not use."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from visenc.errors import VisencError
+from visenc.experiments.studies.config import MAX_RUNS, TuningConfig
+from visenc.experiments.studies.plan import Axes, Cell, Plan, read_axes
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.files import folder_name
+from visenc.experiments.training.run_folder import TUNING_FOLDER, RunFolder
+
+_FIRST_SEED = 2**30
+
+
+def trial_settings(space: Axes, tuning: TuningConfig) -> list[tuple[str, ...]]:
+    """Points of the grid, drawn without repeats. More trials keep the earlier ones."""
+    shape = [len(values) for values in space.values()]
+    if not tuning.trials <= (size := math.prod(shape)) <= MAX_RUNS:
+        raise VisencError(
+            f"study.tuning.space has {size:,} settings; it needs at least the {tuning.trials} trials "
+            f"and at most {MAX_RUNS:,}."
+        )
+    points = np.random.default_rng(0).permutation(size)[: tuning.trials]
+    return [
+        tuple(
+            values[index]
+            for values, index in zip(space.values(), np.unravel_index(point, shape), strict=True)
+        )
+        for point in points
+    ]
+
+
+class Tuning:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, tuning = plan, plan.study.tuning
+        space = read_axes(plan.composer, tuning.space)
+        for key in space:
+            if not key.startswith(("trainer.", "encoder.", "ray_encoder.")):
+                raise VisencError(
+                    f"study.tuning.space: only trainer and encoder settings can be tuned, not {key}."
+                )
+        if max(plan.seeds) >= _FIRST_SEED:
+            raise VisencError(f"Seeds from {_FIRST_SEED:,} up are kept for tuning trials.")
+        self.keys = list(space)
+        self._seeds = range(_FIRST_SEED, _FIRST_SEED + tuning.seeds)
+        self._trials = [[self._tried(cell, s) for s in trial_settings(space, tuning)] for cell in plan.cells]
+
+    def runs(self) -> list[RunConfig]:
+        return [
+            run for trials in self._trials for number, t in enumerate(trials) for run in self._runs(t, number)
+        ]
+
+    def winners(self) -> Plan:
+        """The plan with each contender's best trial, by mean return. Ties go to the earlier trial."""
+        cells = []
+        for trials in self._trials:
+            scores = [self._score(trial, number) for number, trial in enumerate(trials)]
+            cells.append(trials[int(np.argmax(scores))])
+        return replace(self._plan, cells=tuple(cells))
+
+    def _tried(self, cell: Cell, settings: tuple[str, ...]) -> Cell:
+        overrides = (*cell.overrides, *settings)
+        config = self._plan.composer.run_config(overrides)
+        return Cell(overrides, config.model_copy(update={"variant": cell.config.variant}))
+
+    def _runs(self, trial: Cell, number: int) -> list[RunConfig]:
+        config = trial.config
+        folder = self._plan.folder / TUNING_FOLDER / trial.place() / folder_name(f"trial{number}")
+        changes = {
+            "eval": config.eval.model_copy(update={"split": "validation"}),
+            "variant": {**config.variant, "trial": str(number)},
+            "clip": False,
+        }
+        return [
+            config.model_copy(update={**changes, "seed": seed, "run_dir": str(folder / f"seed{seed}")})
+            for seed in self._seeds
+        ]
+
+    def _score(self, trial: Cell, number: int) -> float:
+        """A trial that diverged has lost. Any other that did not finish would leave the tuning unequal."""
+        scores = []
+        for folder in map(RunFolder.of, self._runs(trial, number)):
+            result = folder.result() or {}
+            if result.get("status") == "finished":
+                scores.append(result["eval"]["return_mean"])
+            elif (result.get("error") or "").startswith("Training diverged"):
+                scores.append(-math.inf)
+            else:
+                raise VisencError(f"The tuning trial in {folder.path} did not finish. Repeat the command.")
+        return fmean(scores)
