@@ -9,14 +9,33 @@ from visenc.errors import VisencError
 from visenc.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from visenc.experiments.studies.api import compose, train
+    from visenc.experiments.studies.api import compare, compose, train
+    from visenc.experiments.studies.results import load_curves, load_study, report
+    from visenc.experiments.training.clips import episode_gif
+    from visenc.experiments.training.trained import load_policy
 
-__all__ = ["VisencError", "compose", "train"]
+__all__ = [
+    "VisencError",
+    "compare",
+    "compose",
+    "episode_gif",
+    "load_curves",
+    "load_policy",
+    "load_study",
+    "report",
+    "train",
+]
 
 __getattr__ = lazy_names(
     __name__,
     {
         "compose": ".experiments.studies.api",
+        "compare": ".experiments.studies.api",
+        "episode_gif": ".experiments.training.clips",
+        "load_curves": ".experiments.studies.results",
+        "load_policy": ".experiments.training.trained",
+        "load_study": ".experiments.studies.results",
+        "report": ".experiments.studies.results",
         "train": ".experiments.studies.api",
     },
 )

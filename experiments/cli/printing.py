@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from visenc.experiments.studies.analysis import Study
 from visenc.experiments.studies.records import Run
 from visenc.experiments.studies.report import write_report
-from visenc.experiments.studies.tables import task_table
+from visenc.experiments.studies.tables import baseline_lines, task_table
 from visenc.experiments.training.run_folder import RunFolder
 
 
@@ -30,7 +30,7 @@ def report_and_print(study: Study) -> None:
     for task in study.tasks:
         print(f"\n{task.name}: final policies on held-out worlds")
         print_table(task_table(study, task))
-        print(task.verdict)
+        print(task.verdict, *baseline_lines(study, task), sep="\n")
     if study.unfinished:
         print("\nNot finished, and in no score. Repeat the command to go on with them.")
         print_states(study.unfinished)

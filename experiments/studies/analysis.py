@@ -11,6 +11,7 @@ import pandas as pd
 
 from visenc.experiments.studies import statistics
 from visenc.experiments.studies.audit import FEWEST_SEEDS, Difference, Finding, audit, differences
+from visenc.experiments.studies.baseline import Baseline, read_baselines
 from visenc.experiments.studies.manifest import read_manifest, references_file
 from visenc.experiments.studies.records import Run, read_runs
 from visenc.experiments.studies.statistics import Estimate, Scores
@@ -89,17 +90,24 @@ class Study:
     summary: pd.DataFrame
     normalized: dict[str, list[Scores]]  # by contender, one stratum per task; empty for a single task
     overall: dict[str, Estimate]
+    baselines: list[Baseline]
+
+    def baselines_of(self, task: TaskResults) -> list[Baseline]:
+        """A baseline goes with the task that is named like its behaviour, or else with every task."""
+        names = {other.name.casefold() for other in self.tasks} - {task.name.casefold()}
+        return [baseline for baseline in self.baselines if baseline.behavior.casefold() not in names]
 
     @property
-    def verdicts(self) -> dict[str, str]:
-        return {task.name: task.verdict for task in self.tasks}
+    def report_file(self) -> Path:
+        return self.folder / "report.html"
 
     @property
     def unfinished(self) -> list[Run]:
         return [run for run in self.runs if run.status != "finished"]
 
 
-def analyse(folder: str | Path) -> Study:
+def analyse(folder: str | Path, baselines: Sequence[str | Path] = ()) -> Study:
+    """`baselines` are results folders of `mlagents-learn`."""
     folder = Path(folder)
     runs, manifest = read_runs(folder), read_manifest(folder)
     by_task: dict[str, list[Run]] = {}
@@ -110,7 +118,8 @@ def analyse(folder: str | Path) -> Study:
     normalized = _normalize(tasks) if len(tasks) > 1 else {}
     overall = {name: statistics.estimate(strata) for name, strata in normalized.items()}
     name = manifest.get("name", folder.absolute().name)
-    return Study(folder, name, manifest.get("commands", []), runs, tasks, summary, normalized, overall)
+    peers = [baseline for results in baselines for baseline in read_baselines(Path(results))]
+    return Study(folder, name, manifest.get("commands", []), runs, tasks, summary, normalized, overall, peers)
 
 
 def _analyse_task(name: str, runs: list[Run], folder: Path, manifest: dict[str, Any]) -> TaskResults:

@@ -1,9 +1,12 @@
 """What the commands do, as Python functions."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from visenc.errors import VisencError
 from visenc.experiments.studies.composer import Composer
+from visenc.experiments.studies.plan import plan_study, with_default_experiment
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.progress import Progress
 from visenc.experiments.training.run_folder import Result, RunFolder
@@ -21,6 +24,30 @@ def train(config: RunConfig | Sequence[str] = (), *, quiet: bool = False) -> Res
     if not isinstance(config, RunConfig):
         config = compose(config)
     return {**run(config, [] if quiet else [Progress()]), "run_dir": str(RunFolder.of(config).path)}
+
+
+def compare(
+    overrides: Sequence[str] = (), *, config_dir: str | Path | None = None, quiet: bool = False
+) -> Path:
+    """Run a study, or what is left of it, and write its report. Returns the study's folder."""
+    from visenc.experiments.studies.analysis import analyse
+    from visenc.experiments.studies.conduct import conduct
+    from visenc.experiments.studies.report import write_report
+
+    arguments = _listed(overrides)
+    plan = plan_study(Composer(config_dir), with_default_experiment(arguments), use_study=True)
+    arguments += ["--config-dir", str(config_dir)] * bool(config_dir)
+    conduct(plan, shlex.join(["visenc", "compare", *arguments]), quiet)
+    if plan.study.dry_run:
+        return plan.folder
+    study = analyse(plan.folder)
+    write_report(study)
+    if unfinished := study.unfinished:
+        causes = "".join(f"\n{run.title}: {run.status}. {run.cause}" for run in unfinished)
+        raise VisencError(
+            f"The report in {plan.folder} leaves these runs out. Call again to retry them.{causes}"
+        )
+    return plan.folder
 
 
 def _listed(overrides: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.progress import cell_title, plain_console
 from visenc.experiments.training.run_folder import RunFolder
 from visenc.experiments.training.setup import size_text
+from visenc.experiments.training.stopping import stoppable
 
 
 def conduct(plan: Plan, command: str, quiet: bool = False) -> None:
@@ -62,7 +63,8 @@ def _run_unfinished(
         )
         return
     write_manifest(plan.folder, runs, command, **facts)
-    launch(plan, waiting, quiet)
+    with stoppable():  # so that a launcher ends its workers
+        launch(plan, waiting, quiet)
 
 
 def _grouped(run: RunConfig, group: str) -> RunConfig:

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from visenc.experiments.studies import statistics
 from visenc.experiments.studies.analysis import Study, TaskResults
-from visenc.experiments.studies.records import CURVE_POINTS, Run
+from visenc.experiments.studies.records import CURVE_POINTS
 
 # Okabe and Ito's palette. The shipped arms keep their colours from one study to the next.
 _RESERVED = {"camera": "#0072B2", "rays": "#D55E00", "both": "#009E73", "blind": "#777777"}
@@ -42,7 +42,7 @@ class Look(NamedTuple):
 
 
 def looks(study: Study) -> dict[str, Look]:
-    names = list(dict.fromkeys(run.contender for run in study.runs))
+    names = list(dict.fromkeys([*(run.contender for run in study.runs), *(b.name for b in study.baselines)]))
     free = [*(colour for name, colour in _RESERVED.items() if name not in [*names, "blind"]), *_OTHERS]
     spare = itertools.cycle(Look(colour, *dashes) for dashes in _DASHES for colour in free)
     return {name: Look(_RESERVED[name], *_DASHES[0]) if name in _RESERVED else next(spare) for name in names}
@@ -62,10 +62,12 @@ def curves_figure(study: Study, task: TaskResults) -> Figure:
     figure = Figure(figsize=(11, 0.6 + 2.4 * len(measures)), layout="constrained")
     grid = figure.subplots(len(measures), len(_AXES), sharex="col", sharey="row", squeeze=False)
     styles = looks(study)
+    curves = {name: [run.curve for run in runs] for name, runs in task.finished.items()}
+    curves |= {baseline.name: [baseline.curve] for baseline in study.baselines_of(task)}
     for measure, row in zip(measures, grid, strict=True):
         for (axis, label), axes in zip(_AXES.items(), row, strict=True):
-            for contender, runs in task.finished.items():
-                _draw_curve(axes, runs, axis, measure, styles[contender])
+            for name, seeds in curves.items():
+                _draw_curve(axes, seeds, axis, measure, styles[name])
             _draw_floor(axes, task, measure)
             axes.set_xlim(left=0)
             axes.set_xlabel(label if measure == measures[-1] else "")
@@ -76,7 +78,7 @@ def curves_figure(study: Study, task: TaskResults) -> Figure:
     if len(measures) > 1:
         grid[1, 0].set_ylim(0, 1.02)
         grid[1, 0].yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, {name: styles[name] for name in task.finished}, floor=task.random is not None)
+    _legend(figure, {name: styles[name] for name in curves}, floor=task.random is not None)
     return figure
 
 
@@ -122,11 +124,13 @@ def profile_figure(study: Study) -> Figure:
     return figure
 
 
-def _draw_curve(axes: Axes, runs: Sequence[Run], axis: str, measure: str, look: Look) -> None:
+def _draw_curve(
+    axes: Axes, seeds: Sequence[dict[str, statistics.Scores]], axis: str, measure: str, look: Look
+) -> None:
     curves = []
-    for run in runs:
-        if run.curve and (known := ~np.isnan(run.curve[measure])).any():
-            curves.append((run.curve[axis][known], run.curve[measure][known]))
+    for seed in seeds:
+        if axis in seed and measure in seed and (known := ~np.isnan(seed[measure])).any():
+            curves.append((seed[axis][known], seed[measure][known]))
     if not curves:
         return
     # Only where every seed has data, so that the median never jumps as one drops out.

@@ -18,7 +18,6 @@ from visenc.experiments.studies.verdict import number
 from visenc.experiments.training.files import folder_name, write_whole
 from visenc.experiments.training.run_folder import RunFolder
 
-REPORT_FILE = "report.html"
 _CLIP_BYTES = 20 << 20  # for the whole page; further clips stay in their run folders
 _MAX_VIEWS = 6
 
@@ -34,6 +33,7 @@ def write_report(study: Study) -> Path:
     for index, task in enumerate(study.tasks, 1):
         name = f"{index}-{folder_name(task.name)}"
         section: dict[str, Any] = {"task": task, "table": tables.task_table(study, task), "clips": {}}
+        section["baselines"] = tables.baseline_lines(study, task)
         if any(task.finished.values()):
             section["curves"] = _figure(folder, f"{name}-curves", partial(plots.curves_figure, study, task))
             section["scores"] = _figure(folder, f"{name}-scores", partial(plots.scores_figure, study, task))
@@ -55,8 +55,8 @@ def write_report(study: Study) -> Path:
     page = pages.get_template("report.jinja").render(
         study=study, sections=sections, looks=plots.looks(study), profile=profile
     )
-    write_whole(folder / REPORT_FILE, page)
-    return folder / REPORT_FILE
+    write_whole(study.report_file, page)
+    return study.report_file
 
 
 def _place(study: Study, path: Path) -> str:

@@ -35,33 +35,35 @@ def mean(scores: Scores) -> Scores:
 
 def estimate(strata: Strata, statistic: Statistic = interquartile_mean) -> Estimate:
     """With a 95% interval; the interval is NaN if a stratum has a single run."""
-    resampled = statistic(_resample(strata, np.random.default_rng(0)))
-    return _interval(float(statistic(np.concatenate(strata))), resampled, strata, CONFIDENCE)
+    return _interval(float(statistic(np.concatenate(strata))), [strata], statistic, CONFIDENCE)
 
 
 def difference(
     first: Strata, second: Strata, statistic: Statistic = interquartile_mean, comparisons: int = 1
 ) -> Estimate:
     """First minus second. The intervals of all `comparisons` hold together (Bonferroni)."""
-    rng = np.random.default_rng(0)
     value = float(statistic(np.concatenate(first)) - statistic(np.concatenate(second)))
-    resampled = statistic(_resample(first, rng)) - statistic(_resample(second, rng))
-    return _interval(value, resampled, [*first, *second], 1 - (1 - CONFIDENCE) / comparisons)
+    return _interval(value, [first, second], statistic, 1 - (1 - CONFIDENCE) / comparisons)
 
 
 def probability_of_improvement(first: Strata, second: Strata) -> Estimate:
-    """The chance that a run of the first beats one of the second on the same task. A tie counts half."""
-    rng = np.random.default_rng(0)
+    """The chance that a run of the first beats one of the second on the same task. A tie counts half.
 
-    def wins(ours: Scores, theirs: Scores) -> Scores:
-        count = ours.shape[-1]
-        ranks = stats.rankdata(np.concatenate([ours, theirs], -1), axis=-1)[..., :count]
-        return np.asarray((ranks.sum(-1) - count * (count + 1) / 2) / (count * theirs.shape[-1]))
-
+    The interval holds every chance from which the one seen is no surprise (Newcombe's score method). A
+    bootstrap would claim certainty whenever five runs all beat five others.
+    """
     pairs = list(zip(first, second, strict=True))
-    resampled = np.mean([wins(_resample([a], rng), _resample([b], rng)) for a, b in pairs], axis=0)
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return Estimate(float(np.mean([wins(a, b) for a, b in pairs])), float(low), float(high))
+    value = float(np.mean([(np.sign(a[:, None] - b).mean() + 1) / 2 for a, b in pairs]))
+    chance = np.union1d(np.linspace(0, 1, 2001), [value])
+    shared = (1 - chance) / (2 - chance) + chance / (1 + chance)
+    variance = sum(
+        chance * (1 - chance) * (1 + ((len(a) + len(b)) / 2 - 1) * shared) / (len(a) * len(b))
+        for a, b in pairs
+    )
+    plausible = chance[
+        abs(chance - value) <= stats.norm.ppf((1 + CONFIDENCE) / 2) * np.sqrt(variance) / len(pairs)
+    ]
+    return Estimate(value, float(plausible[0]), float(plausible[-1]))
 
 
 def performance_profile(strata: Strata, levels: Scores) -> Scores:
@@ -86,19 +88,22 @@ def seeds_needed(first: Scores, second: Scores, comparisons: int = 1, most: int 
     return int(enough[0]) if len(enough) else None
 
 
-def _resample(strata: Strata, rng: np.random.Generator) -> Scores:
-    return np.concatenate([rng.choice(scores, (_RESAMPLES, len(scores))) for scores in strata], axis=1)
-
-
-def _interval(value: float, resampled: Scores, strata: Strata, confidence: float) -> Estimate:
-    """The bootstrap's standard error with Student's t.
+def _interval(value: float, groups: Sequence[Strata], statistic: Statistic, confidence: float) -> Estimate:
+    """Bootstrap standard errors of independent groups, joined as in Welch's t interval.
 
     Percentiles of the resamples would be simpler, but are too narrow with few runs (90% for a nominal 95%
     at five) and cannot reach the far tails that a correction for many comparisons asks for.
     """
-    fewest = min(map(len, strata))
-    if fewest < 2:
+    fewest = np.array([min(map(len, strata)) for strata in groups])
+    if fewest.min() < 2:
         return Estimate(value, math.nan, math.nan)
-    error = float(resampled.std()) * math.sqrt(fewest / (fewest - 1))
-    reach = float(stats.t.ppf((1 + confidence) / 2, fewest - 1)) * error
+    rng = np.random.default_rng(0)
+    resampled = [
+        np.concatenate([rng.choice(s, (_RESAMPLES, len(s))) for s in strata], 1) for strata in groups
+    ]
+    variances = np.array([statistic(scores).var() for scores in resampled]) * fewest / (fewest - 1)
+    if not variances.any():
+        return Estimate(value, value, value)
+    freedom = 1 / ((variances / variances.sum()) ** 2 / (fewest - 1)).sum()
+    reach = float(stats.t.ppf((1 + confidence) / 2, freedom) * np.sqrt(variances.sum()))
     return Estimate(value, value - reach, value + reach)

@@ -34,6 +34,15 @@ def task_table(study: Study, task: TaskResults) -> list[list[str]]:
     return [header, *([row[name] for name in header] for row in cells)]
 
 
+def baseline_lines(study: Study, task: TaskResults) -> list[str]:
+    return [
+        f"{peer.name} ended at a training return of {number(peer.curve['return_mean'][-1])} after "
+        f"{peer.curve['steps'][-1]:,.0f} steps and {number(peer.curve['seconds'][-1])} s. It has no held-out "
+        "score, so it is not ranked."
+        for peer in study.baselines_of(task)
+    ]
+
+
 def _cells(row: Mapping[str, Any], task: TaskResults) -> dict[str, str]:
     def value(key: str) -> float:
         return float(row.get(key, math.nan))

@@ -10,6 +10,7 @@ from visenc.experiments.studies import statistics
 from visenc.experiments.studies.audit import FEWEST_SEEDS, SOLID_SEEDS
 from visenc.experiments.studies.statistics import Estimate, Scores
 
+_DECIMALS = ((1000, 0), (10, 1), (1, 2), (0.001, 3), (1e-12, 5))  # from which size on, how many
 MAX_CONTENDERS = 12  # past this, only pairs with the leader are shown; the correction still counts all
 
 
@@ -76,10 +77,11 @@ def _gap(comparison: Comparison) -> str:
 
 
 def number(value: float) -> str:
-    """Three significant digits, without an exponent."""
+    """At least three significant digits down to 0.1, and no exponent."""
     if not np.isfinite(value):
         return "-"
-    return f"{value:,.0f}" if abs(value) >= 100 else np.format_float_positional(value, 3, False, False, "-")
+    decimals = next((count for floor, count in _DECIMALS if abs(value) >= floor), 3)
+    return f"{value:,.{decimals}f}"
 
 
 def _listed(names: Sequence[str]) -> str:

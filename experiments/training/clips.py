@@ -1,12 +1,17 @@
 """An episode as a GIF: every sensor and the map, side by side."""
 
 import io
+from pathlib import Path
 
 from PIL import Image
 
+from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env, fresh_arrays
+from visenc.experiments.envs.make import make_env
 from visenc.experiments.envs.pictures import draw_observation
-from visenc.experiments.training.evaluation import Player
+from visenc.experiments.training.evaluation import Player, PolicyPlayer
+from visenc.experiments.training.files import write_whole
+from visenc.experiments.training.trained import load_run, refuse_foreign_env
 
 _PANEL_SIZE = 180
 _FRAME_MILLISECONDS = 100  # a decision period of 5, in real time
@@ -41,3 +46,20 @@ def to_gif(frames: list[Image.Image]) -> bytes:
     content = io.BytesIO()
     first.save(content, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     return content.getvalue()
+
+
+def episode_gif(run: str | Path, world: int = 0, *, trust: bool = False) -> Path:
+    """Play a held-out episode with a run's policy, and save it in the run's folder. Each `world` is another."""
+    trained = load_run(run, trust)
+    config = trained.config
+    if not trust:
+        refuse_foreign_env(config, Path(run))
+    with make_env(config.env, config.eval.split, config.eval.seed + world) as env:
+        frames = record_episode(
+            env, PolicyPlayer(trained.actor(), config.eval.deterministic, config.seed), 300
+        )
+    if not frames:
+        raise VisencError("No agent asked for a decision, so there is nothing to show.")
+    path = Path(run, f"episode-{world}.gif")
+    write_whole(path, to_gif(frames))
+    return path

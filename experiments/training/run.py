@@ -1,11 +1,9 @@
 """One run from start to result: check, resume, train, checkpoint, score."""
 
-import signal
-import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -25,6 +23,7 @@ from visenc.experiments.training.learner import Learner
 from visenc.experiments.training.provenance import hardware, provenance
 from visenc.experiments.training.run_folder import Result, RunFolder, blank_result, explain
 from visenc.experiments.training.setup import Setup, prepare
+from visenc.experiments.training.stopping import stoppable
 from visenc.experiments.training.trackers import trackers
 from visenc.experiments.training.watchers import Watcher
 
@@ -44,7 +43,7 @@ def run(config: RunConfig, watchers: Sequence[Watcher] = ()) -> Result:
     with (
         limit_threads(config.threads),
         torch.random.fork_rng(devices=[]),
-        _interruptible(),
+        stoppable(),
         make_env(config.env, "train", seed) as env,
     ):
         setup = prepare(config, env)
@@ -166,23 +165,3 @@ class _Sitting:
         }
         write_json(self._folder.result_file, result)
         return result
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which is how Slurm and containers ask a job to stop."""
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def stop(*_: object) -> None:
-        raise Terminated
-
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

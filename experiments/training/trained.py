@@ -4,20 +4,21 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 
 from visenc.encoders.policy import Policy
 from visenc.errors import VisencError
-from visenc.experiments.envs.interface import EnvSpec
+from visenc.experiments.envs.interface import Array, EnvSpec
 from visenc.experiments.training import checkpoint
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.arms import select_sensors
 from visenc.experiments.training.config import RunConfig, flatten
 from visenc.experiments.training.costs import measure
-from visenc.experiments.training.hardware import resolve_device
+from visenc.experiments.training.hardware import resolve_device, upload
 from visenc.experiments.training.run_folder import RunFolder
 
 
@@ -63,6 +64,18 @@ def refuse_foreign_code(settings: Mapping[Any, Any], path: Path) -> None:
             )
 
 
+def refuse_foreign_env(config: RunConfig, path: Path) -> None:
+    """A stored environment can name a module to import or a program to start."""
+    env = config.env
+    if env.kind == "arena":
+        refuse_foreign_code(env.task, path)
+    elif env.kind != "gymnasium" or ":" in env.id or env.kwargs:
+        raise VisencError(
+            f"{path} names an environment outside visenc ({env.name}). Playing it would run that code.\n"
+            "If you trust it, pass --trust (in Python, trust=True)."
+        )
+
+
 def _is_ours(target: str) -> bool:
     """A class in `visenc.encoders` or one of the shipped tasks, and not an attribute reached through them."""
     module, _, name = target.rpartition(".")
@@ -70,3 +83,49 @@ def _is_ours(target: str) -> bool:
     return name.isidentifier() and (
         module == "visenc.encoders" or package == "visenc.experiments.envs.arena.tasks"
     )
+
+
+class Decision(NamedTuple):
+    continuous: Array  # float32 [n, continuous], in [-1, 1]
+    discrete: Array  # int64 [n, branches]
+    memory: Array  # hand it to the next call, with zeros in the rows of agents whose episode ended
+
+
+class TrainedPolicy:
+    """A run's final policy. `module` is the torch network, and `sensors` and `actions` are its specs."""
+
+    def __init__(self, run: TrainedRun, device: str) -> None:
+        self._actor = run.actor(device)
+        self.module, self.sensors, self.actions = run.policy, run.policy.sensors, run.policy.actions
+
+    def act(
+        self,
+        observations: Mapping[str, Array],
+        *,
+        allowed: Array | None = None,
+        memory: Array | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> Decision:
+        """Decide for n agents: images are uint8 [n, H, W, C], other sensors float [n, ...], and `allowed`
+        is bool [n, choices]. Actions are sampled with `rng`, and are the likeliest without one."""
+        count = len(next(iter(observations.values()), [None]))
+        inputs = {}
+        for sensor in self.sensors:
+            given, wanted = np.asarray(observations.get(sensor.name)), [count, *sensor.stored_shape]
+            if list(given.shape) != wanted or (sensor.kind == "image" and given.dtype != np.uint8):
+                found = f"{given.dtype} {list(given.shape)}" if sensor.name in observations else "nothing"
+                raise VisencError(
+                    f"Sensor '{sensor.name}' must be {sensor.stored_dtype} {wanted}, got {found}."
+                )
+            inputs[sensor.name] = upload(np.array(given, sensor.stored_dtype, order="C"), self._actor.device)
+        state = np.zeros((count, self.module.state_size), np.float32)
+        state[:] = 0 if memory is None else memory
+        decisions = self._actor.decide(
+            inputs, None if allowed is None else np.array(allowed, bool), state, rng
+        )
+        return Decision(*decisions.actions(), decisions.memory)
+
+
+def load_policy(run: str | Path, *, device: str = "cpu", trust: bool = False) -> TrainedPolicy:
+    """The policy of a run folder. A run whose encoder is not one of visenc's needs `trust`."""
+    return TrainedPolicy(load_run(run, trust), device)
