@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from visenc.experiments.envs.arena.config import ArenaConfig
+from visenc.experiments.envs.unity.config import UnityConfig
 from visenc.settings import Settings
 
 
@@ -20,4 +21,4 @@ class GymnasiumConfig(Settings):
     success_key: str
 
 
-EnvConfig = Annotated[ArenaConfig | GymnasiumConfig, Field(discriminator="kind")]
+EnvConfig = Annotated[ArenaConfig | GymnasiumConfig | UnityConfig, Field(discriminator="kind")]

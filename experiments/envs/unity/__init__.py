@@ -1,0 +1,1 @@
+"""Unity ML-Agents scenes, builds and the Editor alike, over their gRPC protocol."""

@@ -1,0 +1,160 @@
+"""One behaviour's agents: from their records to a report, and from actions back to the wire."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from visenc.encoders.specs import ActionSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Actions, Array, Endings, EnvSpec, Report, Sink, fresh_arrays
+from visenc.experiments.envs.unity.channels import Statistics
+from visenc.experiments.envs.unity.config import SensorConfig
+from visenc.experiments.envs.unity.official import Proto
+from visenc.experiments.envs.unity.player import Output
+from visenc.experiments.envs.unity.sensors import read_sensors
+
+_LEGACY_CONTINUOUS = 1
+
+
+def split_name(name: str) -> tuple[str, int | None]:
+    """'Striker?team=1' is behaviour Striker of team 1."""
+    short, _, team = name.rpartition("?team=")
+    return (short, int(team)) if short and team.lstrip("-").isdecimal() else (name, None)
+
+
+def action_spec_of(brain: Proto) -> ActionSpec:
+    spec, legacy = brain.action_spec, tuple(brain.vector_action_size_deprecated)
+    if spec.num_continuous_actions or spec.num_discrete_actions:
+        return ActionSpec(spec.num_continuous_actions, tuple(spec.discrete_branch_sizes))
+    if brain.vector_action_space_type_deprecated == _LEGACY_CONTINUOUS:
+        return ActionSpec(continuous=sum(legacy[:1]))
+    return ActionSpec(branches=legacy)
+
+
+class _Numbers:
+    """Unity's ids are unique only within a player, and grow without bound. Ours are small and are reused."""
+
+    def __init__(self) -> None:
+        self.playing: dict[int, int] = {}
+        self.vacant: dict[Hashable, int] = {}  # by the id that had it last, which gets it back if it returns
+
+
+class Behavior:
+    def __init__(
+        self, brain: Proto, first: Proto, package_version: str, settings: Mapping[str, SensorConfig]
+    ) -> None:
+        """`first` is the record of any of its agents."""
+        self.name: str = brain.brain_name
+        self.sensors = read_sensors(first.observations, package_version, settings)
+        self.spec = EnvSpec(tuple(sensor.spec for sensor in self.sensors), action_spec_of(brain))
+        self.has_group_rewards = False
+        self.count = 0  # of numbers given out: the most agents that have played at once
+        self._by_name = {sensor.spec.name: sensor for sensor in self.sensors}
+        self._numbers: dict[Hashable, _Numbers] = {}
+        self._lost: list[int] = []
+        self._asking: list[tuple[Output, int]] = []
+
+    @classmethod
+    def met_in(cls, output: Output, name: str) -> "Behavior":
+        player = output.player
+        if name not in player.brains:
+            raise VisencError(f"Unity sent agents of '{name}' without saying what their actions are.")
+        return cls(player.brains[name], output.agents[name][0], player.package_version, player.config.sensors)
+
+    def forget(self, player: Hashable, successor: Hashable) -> None:
+        """Its episodes will never end, since it was reset or replaced."""
+        numbers = self._numbers[successor] = self._numbers.pop(player, _Numbers())
+        self._lost += numbers.playing.values()
+        numbers.vacant |= numbers.playing.items()
+        numbers.playing = {}
+
+    def report(self, outputs: Sequence[Output], sink: Sink, statistics: Statistics | None = None) -> Report:
+        deciding: list[Proto] = []
+        ended: list[Proto] = []
+        agents: list[int] = []
+        ended_agents: list[int] = []
+        successes: list[float] = []
+        self._asking = []
+        for output in outputs:
+            numbers = self._numbers.setdefault(output.player, _Numbers())
+            infos = list(output.agents.get(self.name, ()))
+            asking = [info for info in infos if not info.done]
+            if len(asking) < len(infos) or output.stats:
+                done = [info for info in infos if info.done]
+                cut_off = [info.max_step_reached for info in done]
+                scores = statistics.successes(output.stats, cut_off) if statistics else [np.nan] * len(done)
+                for info, success in zip(done, scores, strict=True):
+                    if info.id in numbers.playing:  # otherwise that episode held no decision
+                        numbers.vacant[info.id] = numbers.playing.pop(info.id)
+                        ended_agents.append(numbers.vacant[info.id])
+                        ended.append(info)
+                        successes.append(success)
+            agents += self._number([info.id for info in asking], numbers)
+            deciding += asking
+            self._asking.append((output, len(asking)))
+        self.has_group_rewards |= any(info.group_reward for info in ended + deciding[:1])
+
+        observations = sink(len(deciding))
+        self.decode(deciding, observations)
+        endings = self._endings(ended, ended_agents, successes, list(observations)) if ended else None
+        lost, self._lost = np.array(self._lost, np.int64) if self._lost else None, []
+        reward = np.array([info.reward for info in deciding], np.float32)
+        return Report(np.array(agents, np.int64), observations, reward, self.allowed(deciding), endings, lost)
+
+    def act(self, actions: Actions) -> None:
+        """Writes into the replies of the last report. Unity matches actions to agents by position."""
+        rows = zip(actions.continuous.tolist(), actions.discrete.tolist(), strict=True)
+        for output, count in self._asking:
+            if count:
+                listed = output.reply.unity_input.rl_input.agent_actions[self.name]
+                listed.Clear()  # a probe may have answered these records before
+                add = listed.value.add
+                for _, (continuous, discrete) in zip(range(count), rows, strict=False):
+                    legacy = continuous + discrete
+                    add(continuous_actions=continuous, discrete_actions=discrete, vector_actions_deprecated=legacy)
+
+    def decode(self, infos: Sequence[Proto], out: Mapping[str, Array]) -> None:
+        """Only the sensors in `out` are touched."""
+        records = [info.observations for info in infos] if out else []
+        if any(len(record) != len(self.sensors) for record in records):
+            raise VisencError(f"The agents of '{self.name}' differ in their number of sensors. Give all the same.")
+        for name, values in out.items():
+            sensor = self._by_name[name]
+            sensor.decode([record[sensor.index] for record in records], values)
+
+    def allowed(self, infos: Sequence[Proto]) -> Array | None:
+        """On the wire, true means forbidden, and an agent with nothing forbidden may send no mask."""
+        allowed = None
+        for row, info in enumerate(infos):
+            if True in (mask := info.action_mask[:]):
+                if len(mask) != self.spec.actions.choices:
+                    raise VisencError(
+                        f"An agent of '{self.name}' masks {len(mask)} actions, but has {self.spec.actions.choices}."
+                    )
+                if allowed is None:
+                    allowed = np.ones((len(infos), len(mask)), bool)
+                allowed[row] = np.logical_not(mask)
+        return allowed
+
+    def _number(self, ids: list[int], numbers: _Numbers) -> list[int]:
+        playing, vacant = numbers.playing, numbers.vacant
+        if len(set(ids)) < len(ids):
+            raise VisencError(f"An agent of '{self.name}' asked for two decisions in one step.")
+        newcomers = [id_ for id_ in ids if id_ not in playing]
+        for id_ in sorted(newcomers, key=lambda id_: id_ not in vacant):
+            if not vacant:
+                vacant[id_], self.count = self.count, self.count + 1
+            playing[id_] = vacant.pop(id_ if id_ in vacant else next(iter(vacant)))
+        return [playing[id_] for id_ in ids]
+
+    def _endings(self, infos: list[Proto], agents: list[int], successes: list[float], read: list[str]) -> Endings:
+        interrupted = [info for info in infos if info.max_step_reached]
+        final = fresh_arrays([self._by_name[name].spec for name in read if interrupted])(len(interrupted))
+        self.decode(interrupted, final)
+        return Endings(
+            np.array(agents, np.int64),
+            np.array([info.reward for info in infos], np.float32),
+            np.array([info.max_step_reached for info in infos], bool),
+            np.array(successes, np.float32),
+            final,
+        )

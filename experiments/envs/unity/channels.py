@@ -1,0 +1,99 @@
+"""Side channels: settings and parameters go to Unity, and its statistics come back."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from visenc.errors import suggest
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.envs.unity import official
+from visenc.experiments.envs.unity.config import UnityConfig
+
+Stats = Mapping[str, Sequence[tuple[float, Any]]]  # each value with its aggregation
+
+MAX_STATS = 1000
+_ENGINE_KEYS = {"width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate"}
+
+
+class Channels:
+    """One player's."""
+
+    def __init__(self) -> None:
+        self._engine, self._parameters = official.EngineChannel(), official.ParametersChannel()
+        self._stats = official.StatsChannel()
+        self.all = [self._engine, self._parameters, self._stats]
+
+    def configure(self, config: UnityConfig, seed: int) -> None:
+        """Leaves with the next reset."""
+        self._engine.set_configuration_parameters(**config.model_dump(include=_ENGINE_KEYS))
+        for name, parameter in config.parameters.items():
+            if parameter.sampler_type == "constant":
+                self._parameters.set_float_parameter(name, **parameter.arguments)
+                continue
+            own = parameter.seed if parameter.seed >= 0 else zlib.crc32(f"{seed}/{name}".encode()) >> 1
+            send = getattr(self._parameters, f"set_{parameter.sampler_type}_sampler_parameters")
+            send(name, **parameter.arguments, seed=own)
+
+    def take_stats(self) -> Stats:
+        stats: Stats = self._stats.get_and_reset_stats()
+        return stats
+
+
+class Statistics:
+    """Unity's statistics, aggregated as the scene asks; a histogram becomes its mean.
+
+    They carry no agent. The one that measures success is matched to the episodes that end in the same message.
+    """
+
+    def __init__(self, success_stat: str | None) -> None:
+        self._success_stat = success_stat
+        self._totals: dict[str, tuple[float, int]] = {}
+        self._seen: set[str] = set()
+        self._episodes = self._unmatched = 0
+
+    def add(self, stats: Stats) -> None:
+        for name, entries in stats.items():
+            if len(self._seen) < MAX_STATS:
+                self._seen.add(name)
+            for value, aggregation in entries if name in self._seen else ():
+                if math.isfinite(value):
+                    total, count = self._totals.get(name, (0.0, 0))
+                    self._totals[name] = {
+                        "MOST_RECENT": (value, 1),
+                        "SUM": (total + value, 1),
+                    }.get(aggregation.name, (total + value, count + 1))
+
+    def successes(self, stats: Stats, cut_off: Sequence[bool]) -> Array:
+        """float32, one for each episode that ended. A scene may record only its successes."""
+        if self._success_stat is None:
+            return np.full(len(cut_off), np.nan, np.float32)
+        values = np.array([value > 0 for value, _ in stats.get(self._success_stat, ())], np.float32)
+        success = np.zeros(len(cut_off), np.float32)
+        self._episodes += len(success)
+        if len(values) == len(success):
+            return values
+        if len(values) < len(success):
+            success[np.argsort(cut_off, kind="stable")[: len(values)]] = values
+        else:
+            self._unmatched += 1
+            success[:] = values.mean()
+        return success
+
+    def take_metrics(self) -> dict[str, float]:
+        totals, self._totals = self._totals, {}
+        return {name: total / count for name, (total, count) in totals.items()}
+
+    def warnings(self) -> list[str]:
+        name = self._success_stat
+        if name is not None and self._episodes and name not in self._seen:
+            hint = f" {suggest(name, self._seen)}" if self._seen else ""
+            return [f"Episodes ended before Unity sent any '{name}', and count as failures.{hint}"]
+        if self._unmatched:
+            return [
+                f"Unity sends '{name}' more often than episodes end, so the success rate is unreliable. "
+                "Record it once, just before EndEpisode."
+            ]
+        return []

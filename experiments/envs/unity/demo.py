@@ -1,0 +1,104 @@
+"""Reads `.demo` files, the demonstrations that Unity records, through the same decoder as a live scene."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Actions, Array, EnvSpec, Observations, fresh_arrays
+from visenc.experiments.envs.unity import official
+from visenc.experiments.envs.unity.behavior import Behavior
+from visenc.experiments.envs.unity.config import SensorConfig
+from visenc.experiments.envs.unity.official import Proto
+
+MAX_BYTES = 2**31
+_BRAIN_OFFSET = 33  # the metadata before it is padded, so that Unity can rewrite it in place
+_VERSIONS = (0, 1)
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Records as they were written. A record's action and reward are those that led to its observation."""
+
+    name: str
+    behavior: Behavior
+    records: list[Proto]
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.behavior.spec
+
+    @property
+    def rewards(self) -> Array:
+        return np.array([record.agent_info.reward for record in self.records], np.float32)
+
+    @property
+    def done(self) -> Array:
+        return np.array([record.agent_info.done for record in self.records], bool)
+
+    def observations(self, rows: slice = slice(None)) -> Observations:
+        infos = [record.agent_info for record in self.records[rows]]
+        out = fresh_arrays(self.spec.sensors)(len(infos))
+        self.behavior.decode(infos, out)
+        return out
+
+    def actions(self) -> Actions:
+        spec = self.spec.actions
+        actions = Actions.zeros(len(self.records), spec)
+        for row, record in enumerate(self.records):
+            given = record.action_info
+            values = [*given.continuous_actions, *given.discrete_actions] or given.vector_actions_deprecated[:]
+            if len(values) != spec.continuous + len(spec.branches):
+                raise VisencError(f"Record {row} of '{self.name}' has {len(values)} actions, unlike its behaviour.")
+            actions.continuous[row], actions.discrete[row] = values[: spec.continuous], values[spec.continuous :]
+        return actions
+
+
+def read_demo(path: Path, settings: Mapping[str, SensorConfig] | None = None) -> Demo:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise VisencError(f"{path} is over {MAX_BYTES >> 30} GiB, the limit for a recording. Record it in parts.")
+        content = memoryview(path.read_bytes())
+    except OSError as error:
+        raise VisencError(f"Cannot read {path}: {error.strerror}.") from None
+    if content[:23] == b"version https://git-lfs":
+        raise VisencError(f"{path} is a Git LFS pointer, not the recording. Fetch it with: git lfs pull")
+    try:
+        meta, end = _read_message(official.DemonstrationMeta, content, 0)
+        brain, position = _read_message(official.BrainParameters, content, _BRAIN_OFFSET)
+        recognised = end <= _BRAIN_OFFSET and meta.api_version in _VERSIONS
+    except (DecodeError, IndexError):
+        recognised = False
+    if not recognised:
+        raise VisencError(f"{path} is not an ML-Agents recording of a version that visenc knows.")
+    if meta.number_steps <= 0:
+        raise VisencError(f"{path} holds no steps. Unity writes their count when Play stops; record it again.")
+    records: list[Proto] = []
+    # By count: most files end in a stray copy of their metadata.
+    while len(records) < meta.number_steps:
+        try:
+            record, position = _read_message(official.AgentInfoActionPair, content, position)
+        except (DecodeError, IndexError):
+            raise VisencError(
+                f"{path} is cut short or damaged after {len(records):,} of its {meta.number_steps:,} steps."
+            ) from None
+        records.append(record)
+    behavior = Behavior(brain, records[0].agent_info, "", settings or {})
+    return Demo(meta.demonstration_name, behavior, records)
+
+
+def _read_message(kind: Any, content: memoryview, position: int) -> tuple[Proto, int]:
+    """A message behind its length as a varint, and the position after it."""
+    length = 0
+    for shift in range(0, 35, 7):
+        byte, position = content[position], position + 1
+        length |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    if not 0 < length <= len(content) - position:
+        raise IndexError
+    return kind.FromString(bytes(content[position : position + length])), position + length

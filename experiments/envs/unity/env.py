@@ -1,0 +1,200 @@
+"""A Unity scene behind the environment interface."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from visenc.encoders.specs import SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Actions, Env, EnvStats, Report, Sink, Split, fresh_arrays
+from visenc.experiments.envs.players import OpenRun, Player, RandomPlayer
+from visenc.experiments.envs.unity.behavior import Behavior, split_name
+from visenc.experiments.envs.unity.channels import Statistics
+from visenc.experiments.envs.unity.config import NO_GRAPHICS, UnityConfig
+from visenc.experiments.envs.unity.fleet import Fleet
+from visenc.experiments.envs.unity.frames import FrameWatch, all_blank, explain_blank
+from visenc.experiments.envs.unity.others import driver_for
+from visenc.experiments.envs.unity.player import Output, UnityPlayer
+from visenc.experiments.envs.unity.sensors import check_settings_apply
+
+_PROBE_MESSAGES = 50
+_MESSAGES_TO_APPEAR = 5000  # of other behaviours, before the chosen one is taken to be absent
+
+
+class UnityEnv(Env):
+    """A report holds the agents of whichever players are ready; the others simulate meanwhile.
+
+    Unity describes a behaviour only when its agents first report, so making this starts the scene.
+    """
+
+    def __init__(self, config: UnityConfig, split: Split, seed: int, open_run: OpenRun | None = None) -> None:
+        self.reward_scale = config.reward_scale
+        self._config, self._seed, self._open_run = config, seed, open_run
+        self._statistics = Statistics(config.success_stat)
+        self._name: str | None = None  # of the behaviour that is trained
+        self._behaviors: dict[str, Behavior] = {}
+        self._drivers: dict[str, Player] = {}
+        self._watches: list[FrameWatch] = []
+        self._blank: dict[str, Report] = {}  # by camera, the last of its probe
+        self._was_reset = False
+        self._fleet = Fleet(config, split, seed)
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self) -> None:
+        self._held = self._from_every_player()
+        assert self._name is not None
+        self._behavior = behavior = self._behaviors[self._name]
+        self.spec = behavior.spec
+        if not (self.spec.actions.continuous or self.spec.actions.branches):
+            raise VisencError(f"'{behavior.name}' has no actions. Set them in its Behavior Parameters.")
+        check_settings_apply(self._config.sensors, [s for b in self._behaviors.values() for s in b.sensors])
+        self.num_agents = sum(len({info.id for info in held.agents[behavior.name]}) for held in self._held)
+        self._cameras = [sensor for sensor in behavior.sensors if sensor.is_camera and self._config.check_frames]
+        if self._config.renders:
+            self._probe_cameras()
+
+    def check_sensors(self, sensors: Sequence[SensorSpec]) -> None:
+        for camera in (camera.spec for camera in self._cameras if camera.spec in sensors):
+            if not self._config.renders:
+                raise VisencError(f"This arm reads the camera '{camera.name}'. {NO_GRAPHICS}")
+            if camera.name in self._blank:
+                frames = self._blank[camera.name].observations[camera.name]
+                raise VisencError(explain_blank(camera, frames, _PROBE_MESSAGES, self._fleet.folder(keep=True)))
+
+    def reset(self, sink: Sink) -> Report:
+        if self._was_reset:
+            self._restart_scene()
+        report = self._behavior.report(self._held, sink, self._statistics)
+        read = [camera for camera in self._cameras if camera.spec.name in report.observations]
+        # A second reset is for a clip, which shows every sensor as it is, working or not.
+        self._watches = [] if self._was_reset else [FrameWatch(self._behavior, camera) for camera in read]
+        self._was_reset = True
+        self.check_sensors([watch.camera.spec for watch in self._watches])
+        return report
+
+    def step(self, actions: Actions, sink: Sink) -> Report:
+        self._behavior.act(actions)
+        for output in self._held:
+            output.player.answer(output.reply)
+        self._held = self._next_outputs()
+        report = self._behavior.report(self._held, sink, self._statistics)
+        for watch in self._watches:
+            watch.observe(self._held, report)
+        return report
+
+    def take_stats(self) -> EnvStats:
+        stats = EnvStats(self._statistics.take_metrics(), self._fleet.warnings + self._statistics.warnings())
+        stats.metrics["player_restarts"] = self._fleet.restarts
+        stats.warnings += [warning for sensor in self._behavior.sensors for warning in sensor.warnings]
+        if self._behavior.has_group_rewards:
+            stats.warnings.append("The scene gives group rewards. PPO learns only from each agent's own reward.")
+        for watch in self._watches:
+            watch.add_to(stats)
+        return stats
+
+    def close(self) -> None:
+        self._fleet.close()
+
+    def _probe_cameras(self) -> None:
+        """Where a player's first frames are blank, act at random until it shows something.
+
+        Every arm does this, whatever it reads, so that all of them go on to meet the same worlds.
+        """
+        behavior, dice = self._behavior, RandomPlayer(self.spec.actions, self._seed)
+        sink = fresh_arrays([camera.spec for camera in self._cameras])
+        doubts = {(player, camera.spec.name) for player in self._fleet.players for camera in self._cameras}
+        tries: Counter[UnityPlayer] = Counter()
+        stepped = False
+        while True:
+            for output in self._held:
+                report = behavior.report([output], sink)
+                behavior.act(dice.act(report))
+                tries[output.player] += len(report.agents) > 0
+                for name, frames in report.observations.items():
+                    if not all_blank(frames):
+                        doubts.discard((output.player, name))
+                    elif len(frames) and (output.player, name) in doubts and tries[output.player] == _PROBE_MESSAGES:
+                        doubts.discard((output.player, name))
+                        self._blank.setdefault(name, report)
+            if not any(player in self._fleet.players for player, _ in doubts):
+                break
+            for output in self._held:
+                output.player.answer(output.reply)
+            self._held, stepped = self._next_outputs(), True
+        if stepped:
+            self._restart_scene()
+            self._statistics = Statistics(self._config.success_stat)
+
+    def _restart_scene(self) -> None:
+        self._fleet.reset()
+        for behavior in self._behaviors.values():
+            for player in self._fleet.players:
+                behavior.forget(player, player)
+        self._held = self._from_every_player()
+
+    def _from_every_player(self) -> list[Output]:
+        held: dict[UnityPlayer, Output] = {}
+        while not all(player in held for player in self._fleet.players):
+            held |= {output.player: output for output in self._next_outputs()}
+        return [held[player] for player in self._fleet.players]
+
+    def _next_outputs(self) -> list[Output]:
+        """Those that hold agents of our behaviour. Other behaviours get their actions here."""
+        messages, began = 0, None
+        while True:
+            outputs = self._fleet.outputs()
+            while self._fleet.failed:
+                player, successor = self._fleet.failed.pop(0)
+                for behavior in self._behaviors.values():
+                    behavior.forget(player, successor)
+            for output in outputs:
+                self._statistics.add(output.stats)
+                self._meet_behaviors(output)
+            for name, behavior in self._behaviors.items():
+                if name != self._name and any(name in output.agents for output in outputs):
+                    driver = self._driver(behavior)
+                    behavior.act(driver.act(behavior.report(outputs, fresh_arrays(driver.sensors))))
+            searching = self._name is None and bool(self._behaviors)
+            for output in outputs:
+                if self._name not in output.agents:
+                    self._statistics.successes(output.stats, ())
+                    output.player.answer(output.reply, progressed=searching)
+            if ours := [output for output in outputs if self._name in output.agents]:
+                return ours
+            if searching:
+                messages, began = messages + 1, began or time.monotonic()
+                if messages > _MESSAGES_TO_APPEAR or time.monotonic() - began > self._config.patience:
+                    team = "" if self._config.team is None else f"?team={self._config.team}"
+                    raise VisencError(
+                        f"No agent of '{self._config.behavior or ''}{team}' asks for decisions. The scene has: "
+                        f"{', '.join(self._behaviors)}. Set env.behavior, and env.team if need be."
+                    )
+
+    def _meet_behaviors(self, output: Output) -> None:
+        new = sorted(name for name in output.agents if name not in self._behaviors)
+        for name in new:
+            self._behaviors[name] = Behavior.met_in(output, name)
+        if self._name is None and (chosen := [name for name in new if self._is_chosen(name)]):
+            if len(chosen) > 1:
+                short, team = split_name(chosen[0])
+                raise VisencError(
+                    f"The scene has several behaviours: {', '.join(chosen)}. Pick one, such as env.behavior={short} "
+                    f"env.team={team}, and say what drives the rest: env.others=zeros, random or a run folder."
+                )
+            self._name = chosen[0]
+
+    def _is_chosen(self, name: str) -> bool:
+        short, team = split_name(name)
+        return self._config.behavior in (None, name, short) and self._config.team in (None, team)
+
+    def _driver(self, behavior: Behavior) -> Player:
+        if self._name is None and self._config.others is None:
+            # The likelier mistake is a misspelt env.behavior, which is reported when it fails to appear.
+            return RandomPlayer(behavior.spec.actions, self._seed)
+        if behavior.name not in self._drivers:
+            self._drivers[behavior.name] = driver_for(behavior, self._config, self._seed, self._open_run)
+        return self._drivers[behavior.name]

@@ -1,0 +1,134 @@
+"""The processes that we start: players, and a virtual display for them where there is no other."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.unity import official
+from visenc.experiments.envs.unity.config import UnityConfig
+
+_TAIL_BYTES, _TAIL_LINES = 4000, 8
+_DISPLAY_SECONDS = 30
+
+
+def find_executable(path: str) -> Path:
+    """A build as ML-Agents finds it, a Linux build's folder, or a program installed beside us or on PATH."""
+    given = Path(path).expanduser()
+    inside = sorted(given.glob("*.x86_64")) if given.is_dir() else []
+    # Ours come first: ML-Agents deletes ".app" and ".exe" anywhere in the path, and reads brackets as patterns.
+    candidates = [given, f"{given}.x86_64", *(inside if len(inside) == 1 else [])]
+    candidates += [official.validate_environment_path(str(given))]
+    candidates += [shutil.which(path, path=sysconfig.get_path("scripts")), shutil.which(path)]
+    found = next((Path(name).absolute() for name in candidates if name and Path(name).is_file()), None)
+    if found is None:
+        raise VisencError(
+            f"There is no Unity build at {given.absolute()}. Set env.path to the executable that was built "
+            "for this operating system, or leave it out to use the Editor."
+        )
+    if not os.access(found, os.X_OK):
+        raise VisencError(f"{found} may not be executed. Allow it with: chmod +x '{found}'")
+    return found
+
+
+class Process:
+    """A player in a process group of its own, so that Ctrl-C reaches only us and we can still save."""
+
+    def __init__(self, config: UnityConfig, port: int, logs: Path, display: str | None) -> None:
+        assert config.path is not None
+        executable = find_executable(config.path)
+        self._logs = [logs / f"Player-{port}.log", logs / f"Player-{port}.out"]
+        command = [str(executable), *["-nographics", "-batchmode"] * config.no_graphics]
+        command += ["--mlagents-port", str(port)]
+        lowered = [word.lower() for word in config.args]
+        if "-logfile" in lowered[:-1]:
+            self._logs[0] = Path(config.args[lowered.index("-logfile") + 1])
+        else:
+            command += ["-logFile", str(self._logs[0])]
+        # Unity's gRPC would send even a call to localhost through the user's proxy.
+        environment = os.environ | {"no_grpc_proxy": "localhost"} | ({"DISPLAY": display} if display else {})
+        try:
+            with self._logs[1].open("wb") as output:
+                self._popen = subprocess.Popen(
+                    [*command, *config.args],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise VisencError(
+                f"Cannot start {executable}: {error.strerror}. Was it built for this operating system?"
+            ) from None
+
+    def exit_status(self, wait: float = 0.0) -> str | None:
+        """None while it runs."""
+        code = self._popen.poll()
+        if code is None and wait:
+            with suppress(subprocess.TimeoutExpired):
+                code = self._popen.wait(wait)
+        if code is None:
+            return None
+        return f"exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
+
+    def log_tail(self) -> str:
+        parts = []
+        for log in self._logs:
+            with suppress(OSError), log.open("rb") as file:
+                file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+                lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+                if lines:
+                    parts += [f"The end of {log}:", *(f"  {line[:200]}" for line in lines[-_TAIL_LINES:])]
+        return "\n".join(parts) or "It wrote no log."
+
+    def kill(self) -> None:
+        """Also what it started, since a build is often launched through a script."""
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform != "win32":
+                os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.kill()
+        self._popen.wait()
+
+
+def headless() -> bool:
+    return sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+class VirtualDisplay:
+    """An Xvfb on a free display number, which it picks itself, so that parallel runs never collide."""
+
+    def __init__(self, width: int, height: int) -> None:
+        screen = f"{max(width, 640)}x{max(height, 480)}x24"
+        self._popen = subprocess.Popen(
+            ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", screen],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._popen.stdout is not None
+        try:
+            with self._popen.stdout as pipe:
+                number = pipe.readline().strip() if select.select([pipe], [], [], _DISPLAY_SECONDS)[0] else b""
+            if not number.isdigit():
+                raise VisencError(
+                    "Xvfb did not start. Set DISPLAY to a display of your own, or env.virtual_display=false."
+                )
+        except BaseException:
+            self.close()
+            raise
+        self.name = f":{number.decode()}"
+
+    def close(self) -> None:
+        self._popen.terminate()  # lets it remove its socket
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(5)
+        self._popen.kill()
+        self._popen.wait()

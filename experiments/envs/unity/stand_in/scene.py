@@ -1,0 +1,46 @@
+"""What the stand-in plays, in terms close to Unity's own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from visenc.experiments.envs.interface import Actions, Array, EnvSpec
+
+
+class Record(NamedTuple):
+    """One agent asks for a decision, or ends its episode."""
+
+    id: int
+    observations: Sequence[Array]  # as stored, in the order of the behaviour's sensors
+    reward: float = 0.0
+    done: bool = False
+    interrupted: bool = False
+    forbidden: Sequence[bool] = ()
+    group_reward: float = 0.0
+
+
+class Step(NamedTuple):
+    records: Mapping[str, Sequence[Record]]  # by behaviour
+    stats: Sequence[tuple[str, float, int]] = ()  # name, value and aggregation
+
+
+@dataclass
+class Received:
+    """What the trainer has said so far."""
+
+    seed: int
+    num_areas: int
+    engine: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+class Scene(ABC):
+    behaviors: Mapping[str, EnvSpec]
+
+    @abstractmethod
+    def reset(self) -> Step: ...
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, Actions]) -> Step:
+        """One row for each record that asked, in their order."""
