@@ -1,0 +1,1 @@
+"""ML-Agents' trainer configuration files, read as settings of ours."""
