@@ -3,13 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # mypy and import-linter must see the packages under the names that they are installed as.
 TREE := build/tree
+# The tests also run against this release, which pip will not pick on our Pythons.
+NEWER_MLAGENTS := build/mlagents-envs-1.1.0
 
 .PHONY: compare test lint wheel
 
 compare: $(VENV)/.installed
 	$(BIN)/visenc compare $(ARGS)
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(NEWER_MLAGENTS)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.installed-dev
@@ -22,6 +24,9 @@ lint: $(VENV)/.installed-dev
 
 wheel: $(VENV)/.installed-dev
 	$(BIN)/python .ci/check_wheel.py
+
+$(NEWER_MLAGENTS): | $(BIN)/python
+	$(BIN)/python -m pip install --no-deps --ignore-requires-python --target $@ mlagents-envs==1.1.0
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

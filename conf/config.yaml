@@ -19,6 +19,7 @@ threads: null  # null: one for each core
 run_dir: null  # null: a folder under runs/ that is named after the settings
 study_dir: null  # null: likewise under studies/
 clip: true  # save one held-out episode as clip.gif
+mlagents_config: null  # an ML-Agents trainer YAML; the command line wins over it
 variant: {}  # filled in by studies
 
 network:

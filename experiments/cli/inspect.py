@@ -16,7 +16,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--steps", type=int, default=200, help="of random play (default: 200)")
     parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
     args = parser.parse_intermixed_args(arguments)
-    files = [word for word in args.what if word.lower().endswith(".demo") or ("=" not in word and word[:1] != "~")]
+    files = [
+        word for word in args.what if word.lower().endswith(".demo") or ("=" not in word and word[:1] != "~")
+    ]
     if len(files) > 1 or args.steps < 1:
         parser.error("give at most one recording, and at least one step")
 

@@ -91,6 +91,9 @@ class Env(ABC):
     @abstractmethod
     def step(self, actions: Actions, sink: Sink) -> Report: ...
 
+    def check_sensors(self, sensors: Sequence[SensorSpec]) -> None:  # noqa: B027  (most sensors just work)
+        """Refuse to have an arm trained on any of `sensors` that is known not to work."""
+
     def take_stats(self) -> EnvStats:
         """Everything gathered since the last call."""
         return EnvStats()

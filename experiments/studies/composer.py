@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import hydra.version
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
@@ -23,12 +22,13 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from visenc.errors import VisencError, suggest
+from visenc.experiments.studies.mlagents_yaml.loader import TrainerYamlLoader
 from visenc.experiments.training.config import RunConfig, flatten
 from visenc.settings import parse
 from visenc.text import read_yaml_text
 
 _PACKAGED = "pkg://visenc.conf"
-_STUDY_KEYS = ("hydra", "study", "study_dir")
+_STUDY_KEYS = ("hydra", "study", "study_dir", "mlagents_config")
 
 
 class _UserFiles(FileConfigSource):
@@ -65,7 +65,7 @@ class Composer:
             search_path.prepend(
                 "command-line", f"user://{self._config_dir}", SearchPathQuery(provider="schema")
             )
-        self.hydra = Hydra("visenc", ConfigLoaderImpl(search_path))
+        self.hydra = Hydra("visenc", TrainerYamlLoader(search_path))
         # A user's encoder or task may lie beside their configs, or where they typed the command.
         self.import_paths = [str(folder) for folder in (self._config_dir, Path.cwd()) if folder]
         extend_import_path(self.import_paths)
@@ -150,7 +150,9 @@ class Composer:
         hint = f"Did you mean '{ours[0]}'?" if len(ours) == 1 else suggest(key, known)
         if not hint.startswith("Did"):
             hint = "'visenc train --cfg job' lists the keys."
-        if key.startswith(("env.kwargs.", "env.parameters.", "study.per_arm.", "study.tuning.space.")):
+        if key.startswith(
+            ("env.kwargs.", "env.parameters.", "env.sensors.", "study.per_arm.", "study.tuning.space.")
+        ):
             hint = f"To add it, write +{key}=..."
         raise VisencError(f"There is no setting '{key}'. {hint}") from None
 

@@ -38,12 +38,17 @@ class Inspection:
                 f"Behaviour {sighting.name}: {count:,} agent{'s' * (count != 1)}; "
                 f"seen: {sighting.decisions:,} decisions, {sighting.episodes:,} episode endings"
             )
-            lines.append(f"  actions: {_actions_text(sighting.spec.actions)}{', with masks' * sighting.masked}")
+            lines.append(
+                f"  actions: {_actions_text(sighting.spec.actions)}{', with masks' * sighting.masked}"
+            )
             lines += [f"  sensor {index}: {sensor}" for index, sensor in enumerate(sighting.spec.sensors)]
             readings = self._readings(sighting)
             for arm in self.arms:
                 names = ", ".join(readings.get(arm.name, ())) or "nothing"
-                lines.append(f"  arm={arm.name} " + (f"reads {names}" if arm.name in readings else "has no sensor here"))
+                lines.append(
+                    f"  arm={arm.name} "
+                    + (f"reads {names}" if arm.name in readings else "has no sensor here")
+                )
             lines += [f"  Warning: {warning}" for warning in sighting.warnings]
         return lines + [f"Statistics: {', '.join(self.stats)}"] * bool(self.stats)
 
@@ -88,7 +93,7 @@ class Inspection:
             if len(self.sightings) > 1:
                 env = {"behavior": short, "team": team, "others": "random", **env}
             if self.stats and "success_stat" not in env:
-                hints.append(f"For a success rate, set env.success_stat to one of: {ascii(self.stats)}")
+                hints.append(f"For a success rate, set env.success_stat to one of: {self.stats!a}")
             for sensor in sighting.spec.sensors:
                 if sensor.kind == "rays" and sensor.rays is None:
                     hints.append(
@@ -98,7 +103,10 @@ class Inspection:
         settings = {
             "defaults": [{"override /env": self.env_option}],
             **({"env": env} if env else {}),
-            "study": {"name": folder_name(env.get("name", sighting.name)), "arms": arms if len(arms) > 1 else ["all"]},
+            "study": {
+                "name": folder_name(env.get("name", sighting.name)),
+                "arms": arms if len(arms) > 1 else ["all"],
+            },
         }
         comments = "".join(f"# {line}\n" for line in ["@package _global_", *hints])
         return comments + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
@@ -141,7 +149,9 @@ def _own_settings(composer: Composer, loaded: DictConfig, option: str) -> dict[s
 
 def _changed(values: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _changed(value, base[key]) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        key: _changed(value, base[key])
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
         for key, value in values.items()
         if key not in base or value != base[key]
     }

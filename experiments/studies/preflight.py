@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from visenc.errors import VisencError
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
 from visenc.experiments.training.learner import Learner
 from visenc.experiments.training.progress import cell_title
@@ -34,7 +34,7 @@ def check_cells(runs: Sequence[RunConfig], timed: bool) -> dict[str, Forecast]:
 
 
 def _check(config: RunConfig, timed: bool) -> Forecast:
-    with limit_threads(config.threads), make_env(config.env, "train", config.seed) as env:
+    with limit_threads(config.threads), open_env(config.env, "train", config.seed) as env:
         setup = prepare(config, env)
         seconds = None
         if timed:

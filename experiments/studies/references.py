@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visenc.experiments.envs.interface import Env, fresh_arrays
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.envs.pictures import draw_observation
 from visenc.experiments.studies.manifest import references_file, view_file
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import RandomPlayer, ScriptedPlayer, evaluate
 from visenc.experiments.training.files import write_json, write_whole
 
@@ -20,7 +20,7 @@ def record_references(folder: Path, runs: Sequence[RunConfig]) -> None:
         scores, view = references_file(folder, config), view_file(folder, config)
         if scores.exists() and view.exists():
             continue
-        with make_env(config.env, config.eval.split, config.eval.seed) as env:
+        with open_env(config.env, config.eval.split, config.eval.seed) as env:
             if not scores.exists():
                 random = evaluate(env, RandomPlayer(env.spec.actions, config.eval.seed), config.eval)
                 has_script = env.scripted_actions() is not None

@@ -10,6 +10,7 @@ from visenc.experiments.training.config import ArmConfig
 
 def select_sensors(arm: ArmConfig, sensors: Sequence[SensorSpec]) -> tuple[SensorSpec, ...]:
     """The sensors that `arm` names, in the environment's order."""
+    sensors = [sensor for sensor in sensors if 0 not in sensor.shape]  # Unity can declare empty ones
     for entry in arm.sensors:
         if not any(_matches(entry, sensor) for sensor in sensors):
             raise VisencError(

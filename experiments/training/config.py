@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.specs import SensorKind
 from visenc.experiments.envs.config import EnvConfig
+from visenc.experiments.envs.unity.config import NO_GRAPHICS
 from visenc.settings import Settings
 
 DEFAULT_STEPS = 150_000
@@ -141,6 +142,13 @@ class RunConfig(Settings):
         if name not in ("auto", "cpu", "cuda", "mps") or (colon and not (name == "cuda" and index.isdigit())):
             raise ValueError(f"'{device}' is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
         return device
+
+    @model_validator(mode="after")
+    def _check_graphics(self) -> Self:
+        env = self.env
+        if env.kind == "unity" and env.check_frames and not env.renders and "image" in self.arm.sensors:
+            raise ValueError(f"{NO_GRAPHICS} For a grid sensor, name it: arm.sensors=[GridSensor].")
+        return self
 
     @property
     def encoders(self) -> dict[SensorKind, dict[str, Any]]:

@@ -48,7 +48,9 @@ def check_package(name: str, module: str) -> Finding:
         return Finding(name, metadata.version(name))
     except Exception as error:  # a broken package can raise anything
         together = "torch torchvision" if name.startswith("torch") else name
-        return Finding(name, f"does not import: {_first_line(error)}", f"pip install --force-reinstall {together}")
+        return Finding(
+            name, f"does not import: {_first_line(error)}", f"pip install --force-reinstall {together}"
+        )
 
 
 def _check_devices() -> Iterator[Finding]:
@@ -57,7 +59,9 @@ def _check_devices() -> Iterator[Finding]:
     from visenc.experiments.training.hardware import device_name, free_memory
 
     cpu = torch.device("cpu")
-    yield Finding("cpu", f"{device_name(cpu)}, {torch.get_num_threads()} threads, {free_memory(cpu) / 1e9:.1f} GB free")
+    yield Finding(
+        "cpu", f"{device_name(cpu)}, {torch.get_num_threads()} threads, {free_memory(cpu) / 1e9:.1f} GB free"
+    )
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not count:
         yield explain_missing_cuda(torch.version.cuda, driver_cuda())
@@ -93,7 +97,9 @@ def driver_cuda() -> str | None:
     if not shutil.which("nvidia-smi"):
         return None
     try:
-        report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, timeout=20, check=False).stdout
+        report = subprocess.run(
+            ["nvidia-smi"], capture_output=True, text=True, timeout=20, check=False
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
     found = re.search(r"CUDA (?:UMD )?Version: *(\d+\.\d+)", report)
@@ -102,16 +108,27 @@ def driver_cuda() -> str | None:
 
 def explain_missing_cuda(built_for: str | None, driver: str | None) -> Finding:
     if driver is None:
-        return Finding("cuda", "no NVIDIA driver, so runs use the CPU. If this machine has such a GPU, install its driver")
+        return Finding(
+            "cuda",
+            "no NVIDIA driver, so runs use the CPU. If this machine has such a GPU, install its driver",
+        )
     if not driver:
-        return Finding("cuda", "nvidia-smi cannot reach a GPU", "Reinstall NVIDIA's driver and reboot; in Docker, add --gpus all.")
+        return Finding(
+            "cuda",
+            "nvidia-smi cannot reach a GPU",
+            "Reinstall NVIDIA's driver and reboot; in Docker, add --gpus all.",
+        )
     reinstall = f"Install torch and torchvision built for CUDA {driver} or earlier ({_TORCH_BUILDS})"
     if built_for is None:
         return Finding("cuda", "there is a GPU, but this torch was built without CUDA", f"{reinstall}.")
     if int(built_for.split(".")[0]) > int(driver.split(".")[0]):
         state = f"torch needs CUDA {built_for}, but the driver runs at most {driver}"
         return Finding("cuda", state, f"{reinstall}, or update the driver.")
-    return Finding("cuda", "the driver works, but torch finds no GPU", "Check CUDA_VISIBLE_DEVICES, and that the job was given a GPU.")
+    return Finding(
+        "cuda",
+        "the driver works, but torch finds no GPU",
+        "Check CUDA_VISIBLE_DEVICES, and that the job was given a GPU.",
+    )
 
 
 def _check_unity() -> Iterator[Finding]:

@@ -17,10 +17,14 @@ def _open_run(path: str, spec: EnvSpec, seed: int) -> Player:
     try:
         run = load_run(path)
     except VisencError as error:
-        raise VisencError(f"env.others takes zeros, random or a run with visenc's own encoders. {error}") from None
+        raise VisencError(
+            f"env.others takes zeros, random or a run with visenc's own encoders. {error}"
+        ) from None
     offered = {(sensor.name, sensor.shape) for sensor in spec.sensors}
     needed = run.policy.sensors
-    if run.env_spec.actions != spec.actions or any((sensor.name, sensor.shape) not in offered for sensor in needed):
+    if run.env_spec.actions != spec.actions or any(
+        (sensor.name, sensor.shape) not in offered for sensor in needed
+    ):
         raise VisencError(
             f"env.others: {path} was trained for another behaviour. It reads {', '.join(map(str, needed))} and acts "
             f"with {run.env_spec.actions}; this one has {', '.join(map(str, spec.sensors))} and {spec.actions}."

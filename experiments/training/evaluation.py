@@ -1,45 +1,18 @@
 """Scores a player on held-out worlds, with the same number of episodes from each."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from visenc.encoders.specs import ActionSpec, SensorSpec
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Actions, Array, Env, Report, fresh_arrays
+from visenc.experiments.envs.players import Player as Player
+from visenc.experiments.envs.players import RandomPlayer as RandomPlayer
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.agents import AgentTable, Episodes, check_finite, join_episodes
 from visenc.experiments.training.config import EvalConfig
 from visenc.experiments.training.hardware import upload
-
-
-class Player(Protocol):
-    """Anything that can play: a policy, an exported model, a script or dice."""
-
-    @property
-    def sensors(self) -> Sequence[SensorSpec]: ...
-
-    def act(self, report: Report) -> Actions:
-        """Called for every report, also one in which nobody decides."""
-
-
-class RandomPlayer:
-    sensors = ()
-
-    def __init__(self, actions: ActionSpec, seed: int) -> None:
-        self._actions, self._rng = actions, np.random.default_rng(seed)
-
-    def act(self, report: Report) -> Actions:
-        count, spec = len(report.agents), self._actions
-        scores = self._rng.random((count, spec.choices))
-        if report.allowed is not None:
-            scores += report.allowed
-        discrete = np.empty((count, len(spec.branches)), np.int64)
-        for branch, end in enumerate(np.cumsum(spec.branches, dtype=int)):
-            discrete[:, branch] = scores[:, end - spec.branches[branch] : end].argmax(1)
-        return Actions(self._rng.uniform(-1, 1, (count, spec.continuous)).astype(np.float32), discrete)
 
 
 class ScriptedPlayer:

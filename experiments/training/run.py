@@ -11,11 +11,11 @@ import torch
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.training import checkpoint
 from visenc.experiments.training.budget import Spent
 from visenc.experiments.training.clips import record_episode, to_gif
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import PolicyPlayer, evaluate
 from visenc.experiments.training.files import write_json, write_whole
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
@@ -44,7 +44,7 @@ def run(config: RunConfig, watchers: Sequence[Watcher] = ()) -> Result:
         limit_threads(config.threads),
         torch.random.fork_rng(devices=[]),
         stoppable(),
-        make_env(config.env, "train", seed) as env,
+        open_env(config.env, "train", seed) as env,
     ):
         setup = prepare(config, env)
         with folder.claim(config):
@@ -78,7 +78,7 @@ class _Sitting:
             learner.start(state)
             self._train()
             learner.env.close()
-            with make_env(config.env, config.eval.split, config.eval.seed) as env:
+            with open_env(config.env, config.eval.split, config.eval.seed) as env:
                 player = PolicyPlayer(self._setup.actor, config.eval.deterministic, config.seed)
                 score = evaluate(env, player, config.eval)
                 for warning in env.take_stats().warnings:

@@ -77,6 +77,7 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     device = resolve_device(config.device)
     check_tracker(config.logger)
     sensors = select_sensors(config.arm, env.spec.sensors)
+    env.check_sensors(sensors)
     trainer = config.trainer
     capacity = rollout_capacity(trainer.buffer_size, env.num_agents)
     # Checked before the network is built too, since a huge frame also makes a huge dense layer.

@@ -111,13 +111,19 @@ class Behavior:
                 add = listed.value.add
                 for _, (continuous, discrete) in zip(range(count), rows, strict=False):
                     legacy = continuous + discrete
-                    add(continuous_actions=continuous, discrete_actions=discrete, vector_actions_deprecated=legacy)
+                    add(
+                        continuous_actions=continuous,
+                        discrete_actions=discrete,
+                        vector_actions_deprecated=legacy,
+                    )
 
     def decode(self, infos: Sequence[Proto], out: Mapping[str, Array]) -> None:
         """Only the sensors in `out` are touched."""
         records = [info.observations for info in infos] if out else []
         if any(len(record) != len(self.sensors) for record in records):
-            raise VisencError(f"The agents of '{self.name}' differ in their number of sensors. Give all the same.")
+            raise VisencError(
+                f"The agents of '{self.name}' differ in their number of sensors. Give all the same."
+            )
         for name, values in out.items():
             sensor = self._by_name[name]
             sensor.decode([record[sensor.index] for record in records], values)
@@ -147,7 +153,9 @@ class Behavior:
             playing[id_] = vacant.pop(id_ if id_ in vacant else next(iter(vacant)))
         return [playing[id_] for id_ in ids]
 
-    def _endings(self, infos: list[Proto], agents: list[int], successes: list[float], read: list[str]) -> Endings:
+    def _endings(
+        self, infos: list[Proto], agents: list[int], successes: list[float], read: list[str]
+    ) -> Endings:
         interrupted = [info for info in infos if info.max_step_reached]
         final = fresh_arrays([self._by_name[name].spec for name in read if interrupted])(len(interrupted))
         self.decode(interrupted, final)

@@ -131,7 +131,9 @@ class UnityConfig(Settings):
             if not str(name).isascii():
                 raise ValueError(f"Unity takes only ASCII names, not '{name}'.")
         return {
-            name: given if isinstance(given, dict | Parameter) else {"sampler_type": "constant", "value": given}
+            name: given
+            if isinstance(given, dict | Parameter)
+            else {"sampler_type": "constant", "value": given}
             for name, given in parameters.items()
         }
 

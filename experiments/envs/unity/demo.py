@@ -51,21 +51,30 @@ class Demo:
         actions = Actions.zeros(len(self.records), spec)
         for row, record in enumerate(self.records):
             given = record.action_info
-            values = [*given.continuous_actions, *given.discrete_actions] or given.vector_actions_deprecated[:]
+            values = [*given.continuous_actions, *given.discrete_actions] or given.vector_actions_deprecated[
+                :
+            ]
             if len(values) != spec.continuous + len(spec.branches):
-                raise VisencError(f"Record {row} of '{self.name}' has {len(values)} actions, unlike its behaviour.")
-            actions.continuous[row], actions.discrete[row] = values[: spec.continuous], values[spec.continuous :]
+                raise VisencError(
+                    f"Record {row} of '{self.name}' has {len(values)} actions, unlike its behaviour."
+                )
+            actions.continuous[row], actions.discrete[row] = (
+                values[: spec.continuous],
+                values[spec.continuous :],
+            )
         return actions
 
 
 def read_demo(path: Path, settings: Mapping[str, SensorConfig] | None = None) -> Demo:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise VisencError(f"{path} is over {MAX_BYTES >> 30} GiB, the limit for a recording. Record it in parts.")
+            raise VisencError(
+                f"{path} is over {MAX_BYTES >> 30} GiB, the limit for a recording. Record it in parts."
+            )
         content = memoryview(path.read_bytes())
     except OSError as error:
         raise VisencError(f"Cannot read {path}: {error.strerror}.") from None
-    if content[:23] == b"version https://git-lfs":
+    if bytes(content[:32]).startswith(b"version https://git-lfs"):
         raise VisencError(f"{path} is a Git LFS pointer, not the recording. Fetch it with: git lfs pull")
     try:
         meta, end = _read_message(official.DemonstrationMeta, content, 0)
@@ -76,7 +85,9 @@ def read_demo(path: Path, settings: Mapping[str, SensorConfig] | None = None) ->
     if not recognised:
         raise VisencError(f"{path} is not an ML-Agents recording of a version that visenc knows.")
     if meta.number_steps <= 0:
-        raise VisencError(f"{path} holds no steps. Unity writes their count when Play stops; record it again.")
+        raise VisencError(
+            f"{path} holds no steps. Unity writes their count when Play stops; record it again."
+        )
     records: list[Proto] = []
     # By count: most files end in a stray copy of their metadata.
     while len(records) < meta.number_steps:

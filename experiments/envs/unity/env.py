@@ -53,7 +53,9 @@ class UnityEnv(Env):
             raise VisencError(f"'{behavior.name}' has no actions. Set them in its Behavior Parameters.")
         check_settings_apply(self._config.sensors, [s for b in self._behaviors.values() for s in b.sensors])
         self.num_agents = sum(len({info.id for info in held.agents[behavior.name]}) for held in self._held)
-        self._cameras = [sensor for sensor in behavior.sensors if sensor.is_camera and self._config.check_frames]
+        self._cameras = [
+            sensor for sensor in behavior.sensors if sensor.is_camera and self._config.check_frames
+        ]
         if self._config.renders:
             self._probe_cameras()
 
@@ -63,7 +65,9 @@ class UnityEnv(Env):
                 raise VisencError(f"This arm reads the camera '{camera.name}'. {NO_GRAPHICS}")
             if camera.name in self._blank:
                 frames = self._blank[camera.name].observations[camera.name]
-                raise VisencError(explain_blank(camera, frames, _PROBE_MESSAGES, self._fleet.folder(keep=True)))
+                raise VisencError(
+                    explain_blank(camera, frames, _PROBE_MESSAGES, self._fleet.folder(keep=True))
+                )
 
     def reset(self, sink: Sink) -> Report:
         if self._was_reset:
@@ -91,7 +95,9 @@ class UnityEnv(Env):
         stats.metrics["player_restarts"] = self._fleet.restarts
         stats.warnings += [warning for sensor in self._behavior.sensors for warning in sensor.warnings]
         if self._behavior.has_group_rewards:
-            stats.warnings.append("The scene gives group rewards. PPO learns only from each agent's own reward.")
+            stats.warnings.append(
+                "The scene gives group rewards. PPO learns only from each agent's own reward."
+            )
         for watch in self._watches:
             watch.add_to(stats)
         return stats
@@ -117,7 +123,11 @@ class UnityEnv(Env):
                 for name, frames in report.observations.items():
                     if not all_blank(frames):
                         doubts.discard((output.player, name))
-                    elif len(frames) and (output.player, name) in doubts and tries[output.player] == _PROBE_MESSAGES:
+                    elif (
+                        len(frames)
+                        and (output.player, name) in doubts
+                        and tries[output.player] == _PROBE_MESSAGES
+                    ):
                         doubts.discard((output.player, name))
                         self._blank.setdefault(name, report)
             if not any(player in self._fleet.players for player, _ in doubts):

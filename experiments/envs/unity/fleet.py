@@ -27,7 +27,9 @@ class Fleet:
     def __init__(self, config: UnityConfig, split: Split, seed: int) -> None:
         self.config = config
         self.players: list[UnityPlayer] = []
-        self.failed: list[tuple[UnityPlayer, UnityPlayer]] = []  # each with its successor; the caller empties it
+        self.failed: list[
+            tuple[UnityPlayer, UnityPlayer]
+        ] = []  # each with its successor; the caller empties it
         self.restarts = 0
         self.warnings: list[str] = []
         self._inbox: Inbox = SimpleQueue()
@@ -145,7 +147,9 @@ class Fleet:
             account = f"Unity player {index + 1} of {len(self.players)} {fault}."
             if not player.has_run and not self.restarts:  # a mistake that another try would only repeat
                 if self.config.renders and headless() and not self._display:
-                    account += " This machine has no display: install Xvfb, or for rays set env.no_graphics=true."
+                    account += (
+                        " This machine has no display: install Xvfb, or for rays set env.no_graphics=true."
+                    )
                 raise VisencError(f"{account}\n{player.process.log_tail()}")
             if self.restarts >= self.config.max_restarts:
                 raise VisencError(

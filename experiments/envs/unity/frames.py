@@ -67,7 +67,9 @@ class FrameWatch:
                         self._count(repeated=now[0] == before[0], moved=now[1] != before[1])
                     last[info.id] = now
             if count:
-                streak = self._blank_streaks[output.player] + 1 if all_blank(frames[start : start + count]) else 0
+                streak = (
+                    self._blank_streaks[output.player] + 1 if all_blank(frames[start : start + count]) else 0
+                )
                 self._blank_streaks[output.player] = streak
                 self._went_blank |= streak >= _BLANK_STREAK
             start += count

@@ -61,7 +61,9 @@ class Link:
             ],
         )
         try:
-            self.port: int = self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            self.port: int = self._server.add_insecure_port(
+                f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            )
         except RuntimeError:
             self._worker.shutdown()
             raise PortTakenError from None

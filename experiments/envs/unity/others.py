@@ -1,14 +1,11 @@
 """What drives the behaviours that are not being trained."""
 
-from collections.abc import Callable
-
 from visenc.encoders.specs import ActionSpec
 from visenc.errors import VisencError
-from visenc.experiments.envs.interface import Actions, EnvSpec, Report
+from visenc.experiments.envs.interface import Actions, Report
 from visenc.experiments.envs.players import OpenRun, Player, RandomPlayer
 from visenc.experiments.envs.unity.behavior import Behavior, split_name
 from visenc.experiments.envs.unity.config import UnityConfig
-
 
 
 class Idle:
@@ -35,5 +32,7 @@ def driver_for(behavior: Behavior, config: UnityConfig, seed: int, open_run: Ope
     if choice == "random":
         return RandomPlayer(behavior.spec.actions, seed)
     if open_run is None:
-        raise VisencError(f"env.others: a trained run cannot drive '{behavior.name}' here. Use zeros or random.")
+        raise VisencError(
+            f"env.others: a trained run cannot drive '{behavior.name}' here. Use zeros or random."
+        )
     return open_run(choice, behavior.spec, seed)

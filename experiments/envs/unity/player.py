@@ -44,7 +44,7 @@ class _Stage(Enum):
     RUNNING = "hung: it asked for no decision for {seconds:g} s. Raise env.timeout_wait if it is only slow"
 
 
-class _Session(official.UnityEnvironment):  # type: ignore[misc, name-defined]
+class _Session(official.UnityEnvironment):  # type: ignore[misc]
     """ML-Agents' own handshake, version check and side channels, on a first message that has arrived already.
 
     It is its own communicator. We do not call its `step`, which blocks and decodes one image layout only.

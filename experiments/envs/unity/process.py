@@ -23,7 +23,7 @@ def find_executable(path: str) -> Path:
     given = Path(path).expanduser()
     inside = sorted(given.glob("*.x86_64")) if given.is_dir() else []
     # Ours come first: ML-Agents deletes ".app" and ".exe" anywhere in the path, and reads brackets as patterns.
-    candidates = [given, f"{given}.x86_64", *(inside if len(inside) == 1 else [])]
+    candidates: list[Path | str | None] = [given, f"{given}.x86_64", *(inside if len(inside) == 1 else [])]
     candidates += [official.validate_environment_path(str(given))]
     candidates += [shutil.which(path, path=sysconfig.get_path("scripts")), shutil.which(path)]
     found = next((Path(name).absolute() for name in candidates if name and Path(name).is_file()), None)
@@ -116,7 +116,9 @@ class VirtualDisplay:
         assert self._popen.stdout is not None
         try:
             with self._popen.stdout as pipe:
-                number = pipe.readline().strip() if select.select([pipe], [], [], _DISPLAY_SECONDS)[0] else b""
+                number = (
+                    pipe.readline().strip() if select.select([pipe], [], [], _DISPLAY_SECONDS)[0] else b""
+                )
             if not number.isdigit():
                 raise VisencError(
                     "Xvfb did not start. Set DISPLAY to a display of your own, or env.virtual_display=false."

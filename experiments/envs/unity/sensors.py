@@ -75,14 +75,16 @@ class ImageSensor(Sensor):
         if not np.isfinite([low, high]).all():
             raise VisencError(f"Sensor '{self.spec.name}' holds NaN or infinity. Fix it in the scene.")
         if low < 0 or high > 1:
-            self.warn(f"'{self.spec.name}' has values outside 0 to 1. Images are kept as bytes, so they are clipped.")
+            self.warn(
+                f"'{self.spec.name}' has values outside 0 to 1. Images are kept as bytes, so they are clipped."
+            )
             values = values.clip(0, 1)
         if self._byte_order == "chw":
             values = values.reshape(-1, *self.spec.shape).transpose(0, 2, 3, 1)
         out[:] = values.reshape(out.shape) * np.float32(255) + np.float32(0.5)
 
     def _decode_png(self, content: bytes, frame: Array) -> None:
-        parts = []
+        parts: list[Array] = []
         for part in png.split(content):
             if (part.height, part.width) != frame.shape[:2]:
                 raise ValueError(f"its PNG is {part.height}x{part.width}")
@@ -95,7 +97,9 @@ class ImageSensor(Sensor):
             frame[:] = decoded[..., : frame.shape[2]]
             return
         for channel, sources in enumerate(self._sources):
-            total = sum((decoded[..., source] for source in sources[1:]), decoded[..., sources[0]].astype("u4"))
+            total = sum(
+                (decoded[..., source] for source in sources[1:]), decoded[..., sources[0]].astype("u4")
+            )
             frame[..., channel] = (total + len(sources) // 2) // len(sources)
 
 
@@ -147,7 +151,9 @@ def _sensor(observation: Proto, name: str, index: int, version: str, given: Sens
         )
     is_rays = given.kind == "rays" or given.tags is not None
     if len(shape) > 1 and (given.kind or is_rays):
-        raise VisencError(f"env.sensors: '{name}' has shape {list(shape)}, so it is neither rays nor a vector.")
+        raise VisencError(
+            f"env.sensors: '{name}' has shape {list(shape)}, so it is neither rays nor a vector."
+        )
     spec = SensorSpec(name, "entities", shape, None, given.field_of_view, given.view_range)
     if len(shape) == 3:
         return _image_sensor(observation, spec, index, version, given)
@@ -177,7 +183,9 @@ def _ray_layout(spec: SensorSpec, given: SensorConfig) -> RayLayout | None:
     return layout
 
 
-def _image_sensor(observation: Proto, spec: SensorSpec, index: int, version: str, given: SensorConfig) -> Sensor:
+def _image_sensor(
+    observation: Proto, spec: SensorSpec, index: int, version: str, given: SensorConfig
+) -> Sensor:
     layout = given.layout or _LAYOUTS.get(tuple(observation.dimension_properties))
     layout = layout or _layout_from_sizes(observation, spec.name)
     shape = spec.shape if layout == "chw" else (spec.shape[2], *spec.shape[:2])

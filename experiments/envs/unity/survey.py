@@ -35,18 +35,24 @@ def survey_scene(config: UnityConfig, seed: int, steps: int) -> tuple[list[Sight
             output.player.answer(output.reply, progressed=bool(output.agents))
     finally:
         fleet.close()
-    check_settings_apply(config.sensors, [s for behavior, _, _ in behaviors.values() for s in behavior.sensors])
+    check_settings_apply(
+        config.sensors, [s for behavior, _, _ in behaviors.values() for s in behavior.sensors]
+    )
     for name, (behavior, _, sighting) in behaviors.items():
         for sensor in behavior.sensors:
             sighting.warnings += sensor.warnings
             if sensor.is_camera and (name, sensor.spec.name) not in drawn:
-                sighting.warnings.append(f"'{sensor.spec.name}' showed one flat colour throughout. Is it rendering?")
+                sighting.warnings.append(
+                    f"'{sensor.spec.name}' showed one flat colour throughout. Is it rendering?"
+                )
     return [sighting for _, _, sighting in behaviors.values()], sorted(stats)
 
 
 def survey_demo(demo: Demo) -> Sighting:
     sighting = Sighting(demo.behavior.name, demo.spec, {0}, len(demo.records), int(demo.done.sum()))
     for row in range(0, len(demo.records), max(len(demo.records) // Sighting.VIEWS, 1))[: Sighting.VIEWS]:
-        sighting.views.append({name: values[0] for name, values in demo.observations(slice(row, row + 1)).items()})
+        sighting.views.append(
+            {name: values[0] for name, values in demo.observations(slice(row, row + 1)).items()}
+        )
     sighting.warnings += [warning for sensor in demo.behavior.sensors for warning in sensor.warnings]
     return sighting

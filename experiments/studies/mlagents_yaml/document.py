@@ -53,9 +53,9 @@ class _TextLoader(yaml.SafeLoader):
 def read_document(path: Path) -> tuple[Tree, list[str]]:
     """The file's content, with `behaviors` at the top, and the keys that it repeats."""
     loader = _TextLoader(read_yaml_text(path))
-    documents = []
+    documents: list[Any] = []
     try:
-        while loader.check_data():
+        while loader.check_data():  # type: ignore[no-untyped-call]
             documents += filter(None, [loader.get_data()])
     except (yaml.YAMLError, ValueError) as error:
         raise VisencError(f"{path} is not a trainer configuration: {' '.join(str(error).split())}") from None
@@ -67,7 +67,11 @@ def read_document(path: Path) -> tuple[Tree, list[str]]:
         # Up to release 0.16, behaviours stood at the top, each merged shallowly over `default`.
         default = section(top.pop("default", None), "default")
         behaviors = {name: default | section(block, name) for name, block in top.items()}
-        top = {"behaviors": behaviors, "default_settings": None, **({"flat_default": default} if default else {})}
+        top = {
+            "behaviors": behaviors,
+            "default_settings": None,
+            **({"flat_default": default} if default else {}),
+        }
     return top, loader.repeated
 
 
@@ -83,14 +87,19 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Tree:
 
 
 def _is_flat(block: Mapping[str, Any]) -> bool:
-    return bool(block.keys() & _FLAT_KEYS) and not block.keys() & {"trainer_type", "hyperparameters", "network_settings"}
+    return bool(block.keys() & _FLAT_KEYS) and not block.keys() & {
+        "trainer_type",
+        "hyperparameters",
+        "network_settings",
+    }
 
 
 def unflatten(block: Tree) -> tuple[Tree, list[str]]:
     """A behaviour in today's form, and the keys that its own switches turn off."""
     if not _is_flat(block):
         return block, []
-    block, unused = dict(block), []
+    block = dict(block)
+    unused: list[str] = []
     network = {key: block.pop(key) for key in list(block) if key in _NETWORK}
     memory = {key: block.pop(key) for key in _MEMORY if key in block}
     if switch(block.pop("use_recurrent", "false"), "use_recurrent"):
@@ -107,7 +116,12 @@ def unflatten(block: Tree) -> tuple[Tree, list[str]]:
         unused += curiosity
     hyperparameters = {key: block.pop(key) for key in list(block) if key in _HYPERPARAMETERS}
     block["trainer_type"] = block.pop("trainer", "ppo")
-    return {**block, "hyperparameters": hyperparameters, "network_settings": network, "reward_signals": signals}, unused
+    return {
+        **block,
+        "hyperparameters": hyperparameters,
+        "network_settings": network,
+        "reward_signals": signals,
+    }, unused
 
 
 def number(value: Any, where: str) -> float:

@@ -17,28 +17,41 @@ from visenc.experiments.studies.mlagents_yaml.translate import Translation, tran
 class TrainerYamlLoader(ConfigLoaderImpl):
     """Every way into Hydra goes through here, so `--cfg job` and sweeps see the same settings as a run."""
 
-    def load_configuration(self, config_name: str | None, overrides: list[str], *args: Any, **kwargs: Any) -> DictConfig:
+    def load_configuration(
+        self, config_name: str | None, overrides: list[str], *args: Any, **kwargs: Any
+    ) -> DictConfig:
         load = functools.partial(super().load_configuration, config_name)
         config = load(overrides, *args, **kwargs)
         if config.get("mlagents_config") is None:
             return config
         path = Path(str(config.mlagents_config)).expanduser()
-        typed = {override.key_or_group for override in OverridesParser.create(self).parse_overrides(overrides)}
+        typed = {
+            override.key_or_group for override in OverridesParser.create(self).parse_overrides(overrides)
+        }
         is_unity = config.env.kind == "unity"
         behavior = config.env.behavior if is_unity else None
-        translation = translate(path, behavior if behavior is None else str(behavior), None if is_unity else str(config.env.name))
+        translation = translate(
+            path, behavior if behavior is None else str(behavior), None if is_unity else str(config.env.name)
+        )
         if not is_unity:
             _leave_out_unity(translation)
         encoder = translation.settings.pop("encoder", None)
         if encoder and "encoder" not in typed:
             if encoder not in self.get_group_options("encoder"):
-                translation.refused[f"vis_encode_type: {encoder}"] = "there is no such encoder; pick one with encoder="
+                translation.refused[f"vis_encode_type: {encoder}"] = (
+                    "there is no such encoder; pick one with encoder="
+                )
             else:
                 config = load([f"encoder={encoder}", *overrides], *args, **kwargs)
         if translation.refused:
             lines = [f"  {key}: {reason}" for key, reason in translation.refused.items()]
             raise VisencError(
-                "\n".join([f"{path} has keys that visenc cannot honour, and ignoring them would change what is learnt:", *lines])
+                "\n".join(
+                    [
+                        f"{path} has keys that visenc cannot honour, and ignoring them would change what is learnt:",
+                        *lines,
+                    ]
+                )
                 + "\nRemove or correct them to train without."
             )
         _merge(translation, config, typed)
@@ -74,7 +87,9 @@ def _merge(translation: Translation, config: DictConfig, typed: set[str]) -> Non
         assert isinstance(own, dict)
         for name, value in translation.parameters.items():
             if not typed & {"env.parameters", f"env.parameters.{name}"} or name not in own:
-                partly = any(key.startswith(f"env.parameters.{name}.") for key in typed) and isinstance(value, dict)
+                partly = any(key.startswith(f"env.parameters.{name}.") for key in typed) and isinstance(
+                    value, dict
+                )
                 own[name] = value | own[name] if partly else value
         with open_dict(config):
             config.env.parameters = own

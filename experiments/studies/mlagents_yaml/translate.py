@@ -48,7 +48,9 @@ def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) 
     shared, flat_default = top.pop("default_settings", None), top.pop("flat_default", None)
     flat_default = behaviors.pop("default", flat_default)
     if not behaviors and shared is None and flat_default is None:
-        raise VisencError("it has neither 'behaviors:' nor 'default_settings:'. Is it a trainer configuration?")
+        raise VisencError(
+            "it has neither 'behaviors:' nor 'default_settings:'. Is it a trainer configuration?"
+        )
     name = wanted.partition("?team=")[0] if wanted else None
     if name is None and len(behaviors) > 1:
         alike = [other for other in behaviors if _letters(other) == _letters(task or "")]
@@ -80,22 +82,32 @@ def _behavior(block: Tree, result: Translation) -> None:
     if trainer != "ppo":
         result.refused[f"trainer_type: {trainer}"] = "only ppo is supported"
         # Its own hyperparameters would only be listed as unknown.
-        block = {key: value for key, value in block.items() if key in keys.BEHAVIOR and key != "hyperparameters"}
+        block = {
+            key: value for key, value in block.items() if key in keys.BEHAVIOR and key != "hyperparameters"
+        }
     network = block["network_settings"] = section(block.get("network_settings"), "network_settings")
     memory = network.pop("memory", None)
     result.settings["network.memory"] = None if memory is None else "lstm"
     if memory is not None:
         _apply(keys.MEMORY, memory, "network_settings.memory.", result)
-    if block.get("reward_signals") is not None and "extrinsic" not in section(block["reward_signals"], "reward_signals"):
+    if block.get("reward_signals") is not None and "extrinsic" not in section(
+        block["reward_signals"], "reward_signals"
+    ):
         result.refused["reward_signals"] = "without 'extrinsic' there is no reward to learn from"
     _apply(keys.BEHAVIOR, block, "", result)
 
 
-def _apply(rules: keys.Rules, node: Any, where: str, result: Translation, handled: tuple[str, ...] = ()) -> None:
+def _apply(
+    rules: keys.Rules, node: Any, where: str, result: Translation, handled: tuple[str, ...] = ()
+) -> None:
     given = section(node, where.rstrip("."))
     for key in given:
         if key not in rules:
-            known = [*rules, *handled, *{"": ["trainer_type"], "network_settings.": ["memory"]}.get(where, [])]
+            known = [
+                *rules,
+                *handled,
+                *{"": ["trainer_type"], "network_settings.": ["memory"]}.get(where, []),
+            ]
             home = [name for name, inner in rules.items() if isinstance(inner, dict) and key in inner]
             hint = f"It belongs under '{home[0]}:'." if home else suggest(key, known)
             result.refused[where + key] = f"unknown key. {hint}"
@@ -131,7 +143,9 @@ def _parameters(parameters: Tree, result: Translation) -> None:
 
 def _sampler(given: Tree, where: str) -> Tree:
     for key in given.keys() - {"sampler_type", "sampler_parameters"}:
-        raise VisencError(f"{where} has an unknown key '{key}'. {suggest(key, ['sampler_type', 'sampler_parameters'])}")
+        raise VisencError(
+            f"{where} has an unknown key '{key}'. {suggest(key, ['sampler_type', 'sampler_parameters'])}"
+        )
     kind = word(given.get("sampler_type"), f"{where}.sampler_type")
     if kind not in SAMPLERS:
         raise VisencError(f"{where} has an unknown sampler '{kind}'. {suggest(kind, SAMPLERS)}")

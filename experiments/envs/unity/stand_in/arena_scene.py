@@ -20,7 +20,9 @@ class ArenaScene(Scene):
         self._sensors = [sensor for sensor in self._arena.spec.sensors if sensor.kind in kinds]
         self._sink = fresh_arrays(self._sensors)
         self._name = config.name.title().replace("_", "") + "?team=0"
-        self.behaviors = {self._name: EnvSpec(tuple(map(self._renamed, self._sensors)), self._arena.spec.actions)}
+        self.behaviors = {
+            self._name: EnvSpec(tuple(map(self._renamed, self._sensors)), self._arena.spec.actions)
+        }
 
     def reset(self) -> Step:
         return self._step(self._arena.reset(self._sink))
@@ -31,14 +33,18 @@ class ArenaScene(Scene):
 
     def _renamed(self, sensor: SensorSpec) -> SensorSpec:
         alike = [other for other in self._sensors if other.kind == sensor.kind]
-        return replace(sensor, name=_UNITY_NAMES[sensor.kind] + (str(alike.index(sensor)) if len(alike) > 1 else ""))
+        return replace(
+            sensor, name=_UNITY_NAMES[sensor.kind] + (str(alike.index(sensor)) if len(alike) > 1 else "")
+        )
 
     def _step(self, report: Report) -> Step:
         seen = list(zip(*report.observations.values(), strict=True))
         records, stats = [], []
         if endings := report.endings:
             finals = zip(*endings.final.values(), strict=True)
-            for agent, reward, cut_off, success in zip(*(column.tolist() for column in endings[:4]), strict=True):
+            for agent, reward, cut_off, success in zip(
+                *(column.tolist() for column in endings[:4]), strict=True
+            ):
                 # After a true ending the arena keeps no last observation, and no trainer reads one.
                 records.append(Record(agent, next(finals) if cut_off else seen[agent], reward, True, cut_off))
                 stats.append((SUCCESS_STAT, success, 0))

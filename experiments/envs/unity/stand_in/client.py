@@ -92,7 +92,9 @@ def serve(make_scene: Callable[[Received], Scene], options: argparse.Namespace) 
         return 0
 
 
-def _play(exchange: Callable[..., Proto], make_scene: Callable[[Received], Scene], options: argparse.Namespace) -> None:
+def _play(
+    exchange: Callable[..., Proto], make_scene: Callable[[Received], Scene], options: argparse.Namespace
+) -> None:
     faults = dict(options.fault)
     hello = official.UnityMessage(header={"status": official.CONTINUE})
     header_only = hello.SerializeToString()
@@ -155,7 +157,9 @@ class _Stage:
 
     def _random_step(self, seed: int) -> bytes:
         actions = {
-            name: RandomPlayer(self._scene.behaviors[name].actions, seed).act(Report(np.arange(n), {}, np.zeros(n)))
+            name: RandomPlayer(self._scene.behaviors[name].actions, seed).act(
+                Report(np.arange(n), {}, np.zeros(n))
+            )
             for name, n in self._asking.items()
         }
         return self._request(self._scene.step(actions))
@@ -165,7 +169,9 @@ class _Stage:
         if counts != self._asking:
             raise ValueError(f"agents {self._asking} asked, but the trainer answered {counts}")
         return {
-            name: wire.read_actions(given[name].value, self._scene.behaviors[name].actions, self._options.package)
+            name: wire.read_actions(
+                given[name].value, self._scene.behaviors[name].actions, self._options.package
+            )
             for name in counts
         }
 
@@ -180,7 +186,9 @@ class _Stage:
                 self._announced.add(name)
                 brain = wire.brain(name, spec.actions, self._options.package)
                 output.rl_initialization_output.brain_parameters.append(brain)
-            output.rl_output.agentInfos[name].value.extend(self._info(record, spec.sensors) for record in records)
+            output.rl_output.agentInfos[name].value.extend(
+                self._info(record, spec.sensors) for record in records
+            )
             if count := sum(not record.done for record in records):
                 self._asking[name] = count
         return bytes(message.SerializeToString())

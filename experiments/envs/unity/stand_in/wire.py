@@ -15,7 +15,12 @@ from visenc.experiments.envs.unity.official import Proto
 from visenc.experiments.envs.unity.stand_in.scene import Received
 
 # What sets the packages apart: the declared layout, and the order of uncompressed values.
-PACKAGES = {"1.0.8": ("hwc", "hwc"), "2.0.1": ("hwc", "hwc"), "3.0.0": ("chw", "hwc"), "4.1.0": ("chw", "chw")}
+PACKAGES = {
+    "1.0.8": ("hwc", "hwc"),
+    "2.0.1": ("hwc", "hwc"),
+    "3.0.0": ("chw", "hwc"),
+    "4.1.0": ("chw", "chw"),
+}
 LEGACY_PACKAGE = "1.0.8"  # no dimension properties, sensor names or hybrid actions
 
 _ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
