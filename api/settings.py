@@ -38,7 +38,11 @@ def parse(schema: type[S], values: Mapping[str, Any], where: str = "") -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        raise VisencError("\n".join(_explain(fault, values, where) for fault in error.errors())) from None
+        raise explained(error, values, where) from None
+
+
+def explained(error: ValidationError, values: Mapping[str, Any], where: str) -> VisencError:
+    return VisencError("\n".join(_explain(fault, values, where) for fault in error.errors()))
 
 
 def _explain(fault: Mapping[str, Any], values: Any, where: str) -> str:

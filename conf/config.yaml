@@ -35,6 +35,12 @@ vector_encoder:
   _target_: visenc.encoders.MLP
   num_layers: 1
 
+entity_encoder:  # for sensors that list a varying number of things
+  _target_: visenc.encoders.EntityAttention
+  channels: 128
+  num_layers: 1
+  heads: 4
+
 eval:
   episodes: 256  # rounded up to the same number for each held-out world
   deterministic: false  # Unity samples by default too

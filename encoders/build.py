@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import nn
 
-from visenc.encoders.convolutional import NatureCNN, ResNet, Simple
+from visenc.encoders.catalogue import shipped
 from visenc.encoders.specs import SensorSpec
 from visenc.errors import VisencError
+from visenc.settings import explained
 from visenc.targets import check_options, locate
-
-_IMAGE_ENCODERS: dict[str, type[nn.Module]] = {"simple": Simple, "nature_cnn": NatureCNN, "resnet": ResNet}
 
 
 @contextmanager
@@ -38,6 +38,8 @@ def build_encoder(
         with torch.no_grad():
             output = encoder.eval()(torch.zeros(2, *spec.shape))
         encoder.train(training)
+    except ValidationError as error:
+        raise explained(error, options, where) from None
     except (RuntimeError, TypeError, ValueError) as error:
         raise VisencError(f"{where}: {cls.__name__} fails on sensor {spec}: {error}") from error
     actual = list(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
@@ -49,10 +51,15 @@ def build_encoder(
     return encoder
 
 
+def min_side(cls: type[nn.Module]) -> int:
+    return getattr(cls, "min_side", 1)
+
+
 def _check_frame_fits(cls: type[nn.Module], spec: SensorSpec) -> None:
-    side, needed = min(spec.shape[1:]), getattr(cls, "min_side", 1)
+    side, needed = min(spec.shape[1:]), min_side(cls)
     if side < needed:
-        fitting = [name for name, other in _IMAGE_ENCODERS.items() if side >= getattr(other, "min_side", 1)]
+        classes = {name: locate(config, nn.Module, name)[0] for name, config in shipped("encoder").items()}
+        fitting = [name for name, other in classes.items() if side >= min_side(other)]
         others = f", or one of these encoders: {', '.join(fitting)}" if fitting else ""
         raise VisencError(
             f"Sensor {spec} is too small for {cls.__name__}, which needs at least {needed}x{needed} pixels. "

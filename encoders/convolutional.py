@@ -6,14 +6,8 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from visenc.encoders.layers import ENCODER_GAIN, dense
+from visenc.encoders.pooling import FlattenPixels
 from visenc.encoders.specs import SensorSpec
-
-
-class FlattenPixels(nn.Module):
-    """[B, C, H, W] to [B, H * W * C], the order in which channels-last maps flatten without a copy."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.permute(0, 2, 3, 1).flatten(1)
 
 
 class _ConvStack(nn.Sequential):
@@ -39,6 +33,15 @@ class Simple(_ConvStack):
 class NatureCNN(_ConvStack):
     min_side = 36
     convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+
+
+class Match3(_ConvStack):
+    min_side = 5
+    convolutions = ((35, 3, 1), (144, 3, 1))
+
+
+class FullyConnected(_ConvStack):
+    convolutions = ()
 
 
 class ResidualBlock(nn.Module):

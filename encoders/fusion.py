@@ -1,13 +1,14 @@
 """One encoder per sensor, fused into one width so that the head is the same in every arm."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from visenc.encoders.build import build_encoder, seeded
 from visenc.encoders.layers import swish_layers
+from visenc.encoders.pretrained import Pretrained
 from visenc.encoders.specs import SensorKind, SensorSpec
 from visenc.encoders.vector import Normalizer
 
@@ -21,23 +22,48 @@ CONFIG_KEYS: dict[SensorKind, str] = {
 }
 
 
+def cache_key(sensor: str) -> str:
+    """Among observations, the name of a frozen backbone's features, which stand in for the sensor's frames."""
+    return f"{sensor}/frozen features"
+
+
+def to_unit_frames(stored: Tensor) -> Tensor:
+    """uint8 [B, H, W, C] to float [B, C, H, W] in [0, 1]. The view is channels-last, so nothing is transposed."""
+    return stored.permute(0, 3, 1, 2).float().mul_(1 / 255)
+
+
 class SensorEncoder(nn.Module):
-    """Takes a sensor as it is stored, uint8 [B, H, W, C] or float [B, ...], to [B, width]."""
+    """Takes its sensor to [B, width]: as it is stored, uint8 [B, H, W, C] or float [B, ...], an image as
+    Unity passes it, float [B, C, H, W], or its cached features."""
 
     def __init__(self, spec: SensorSpec, encoder: nn.Module, normalize: bool) -> None:
         super().__init__()
         self.spec = spec
         self.encoder = encoder
-        self.normalizer = Normalizer(spec.shape[0]) if normalize and len(spec.shape) == 1 else None
+        normalize = normalize and len(spec.shape) == 1 and not getattr(encoder, "reads_raw_values", False)
+        self.normalizer = Normalizer(spec.shape[0]) if normalize else None
 
-    def forward(self, stored: Tensor) -> Tensor:
-        if self.spec.kind == "image":
-            # The permuted view is channels-last already, so nothing is transposed.
-            stored = stored.permute(0, 3, 1, 2).float().mul_(1 / 255)
-        elif self.normalizer is not None:
-            stored = self.normalizer(stored)
-        features: Tensor = self.encoder(stored)
+    @property
+    def cacheable(self) -> bool:
+        return self.spec.kind == "image" and isinstance(self.encoder, Pretrained) and len(self.encoder.frozen) > 0
+
+    def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
+        features: Tensor
+        if self.spec.name in observations:
+            features = self.encoder(self._input(observations[self.spec.name]))
+        else:
+            features = cast(Pretrained, self.encoder).learnt(observations[cache_key(self.spec.name)])
         return features
+
+    def cache(self, stored: Tensor) -> Tensor:
+        """What the frozen layers make of `stored`. Only if `cacheable`."""
+        features: Tensor = cast(Pretrained, self.encoder).frozen(self._input(stored))
+        return features
+
+    def _input(self, stored: Tensor) -> Tensor:
+        if stored.dtype == torch.uint8:
+            return to_unit_frames(stored)
+        return stored if self.normalizer is None else cast(Tensor, self.normalizer(stored))
 
 
 class Fusion(nn.Module):
@@ -69,8 +95,14 @@ class Fusion(nn.Module):
 
     def forward(self, observations: Mapping[str, Tensor], rows: int) -> Tensor:
         """[rows, width]"""
-        features: list[Tensor] = [branch(observations[branch.spec.name]) for branch in self.branches]
+        features: list[Tensor] = [branch(observations) for branch in self.branches]
         if len(features) > 1:
             mixed: Tensor = self.mix(torch.cat(features, 1))
             return mixed
         return features[0] if features else self.blank.expand(rows, -1)
+
+    def share_frozen_layers(self, other: "Fusion") -> None:
+        """So that one set of cached features serves both."""
+        for mine, theirs in zip(self.branches, other.branches, strict=True):
+            if isinstance(mine.encoder, Pretrained):
+                mine.encoder.frozen = cast(Pretrained, theirs.encoder).frozen

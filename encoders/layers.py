@@ -1,13 +1,25 @@
 """Layers with ML-Agents' initialisation."""
 
 import math
+from typing import Annotated
 
+from pydantic import Field
 from torch import nn
 
 ENCODER_GAIN = 1.41
+MAX_DENSE_WEIGHTS = 500_000_000
+
+# Bounds on encoders' options, so that a slip of the finger is refused before it fills the memory.
+Count = Annotated[int, Field(ge=1, le=64)]
+Size = Annotated[int, Field(ge=1, le=4096)]
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    if inputs * outputs > MAX_DENSE_WEIGHTS:
+        raise ValueError(
+            f"a dense layer of {inputs:,} x {outputs:,} is past the limit of {MAX_DENSE_WEIGHTS:,} weights. "
+            "Use a smaller frame, or an encoder that pools."
+        )
     layer = nn.Linear(inputs, outputs)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(inputs))
     nn.init.zeros_(layer.bias)

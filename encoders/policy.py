@@ -82,6 +82,8 @@ class Policy(nn.Module):
 
         self.fusion = fusion("actor")
         self.critic_fusion = None if network.shared_critic else fusion("critic")
+        if self.critic_fusion is not None:
+            self.critic_fusion.share_frozen_layers(self.fusion)
         with seeded(seed, "head"):
             self.head = Head(actions, network)
         for parameter in self.parameters():

@@ -3,19 +3,19 @@
 import math
 
 import torch
+from pydantic import validate_call
 from torch import Tensor, nn
 
-from visenc.encoders.layers import swish_layers
+from visenc.encoders.layers import Count, swish_layers
 from visenc.encoders.specs import SensorSpec
 
 
 class MLP(nn.Module):
     """[B, ...] to [B, width] through dense layers with Swish."""
 
-    def __init__(self, spec: SensorSpec, width: int, num_layers: int = 1) -> None:
+    @validate_call
+    def __init__(self, spec: SensorSpec, width: int, num_layers: Count = 1) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError("num_layers must be at least 1")
         self.layers = swish_layers(math.prod(spec.shape), width, num_layers)
 
     def forward(self, values: Tensor) -> Tensor:

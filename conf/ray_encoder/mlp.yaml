@@ -1,2 +1,4 @@
-_target_: visenc.encoders.MLP
+_target_: visenc.encoders.RayMLP
 num_layers: 1
+tags: one_hot  # or id, embedding
+embedding_size: 8

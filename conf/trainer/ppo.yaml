@@ -17,3 +17,6 @@ value_weight: 0.5
 max_grad_norm: 0.5  # null: no clipping, as in ML-Agents
 precision: auto  # bfloat16 on GPUs that have it, otherwise float32
 piece_size: null  # observations through the network at once; null: what fits in the cache
+random_shift: 0  # pixels; above 0, the policy also learns to answer a shifted frame as it does the clean one
+consistency_weight: 0.1  # of that lesson
+cache_features: true  # run a frozen backbone once per frame, and store its features in place of the frames

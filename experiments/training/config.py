@@ -56,6 +56,9 @@ class PPOConfig(Settings):
     max_grad_norm: PositiveFloat | None
     precision: Literal["auto", "float32", "bfloat16"]
     piece_size: PositiveInt | None
+    random_shift: Annotated[int, Field(ge=0, le=256)] = 0
+    consistency_weight: NonNegativeFloat = 0.1
+    cache_features: bool = True
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -122,6 +125,7 @@ class RunConfig(Settings):
     encoder: dict[str, Any]
     ray_encoder: dict[str, Any]
     vector_encoder: dict[str, Any]
+    entity_encoder: dict[str, Any] = Field(default={"_target_": "visenc.encoders.EntityAttention"})
     network: NetworkConfig
     trainer: PPOConfig
     budget: BudgetConfig
@@ -152,13 +156,15 @@ class RunConfig(Settings):
 
     @property
     def encoders(self) -> dict[SensorKind, dict[str, Any]]:
-        return {"image": self.encoder, "rays": self.ray_encoder, "vector": self.vector_encoder}
+        return {"image": self.encoder, "rays": self.ray_encoder, "vector": self.vector_encoder, "entities": self.entity_encoder}
 
     def learning_settings(self) -> dict[str, Any]:
         """By dotted key, every setting that can change what this run learns or scores."""
         unread = []
         if not self.arm.may_read("image"):
-            unread += ["encoder.", "env.camera."]
+            unread += ["encoder.", "env.camera.", "trainer.random_shift", "trainer.consistency_weight"]
+        if not self.arm.may_read("entities"):
+            unread += ["entity_encoder."]
         if not self.arm.may_read("rays"):
             unread += ["ray_encoder.", *(["env.rays."] if self.env.kind == "arena" else [])]
         flat = flatten(self.model_dump(mode="json", exclude=_INCIDENTAL))

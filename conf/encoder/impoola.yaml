@@ -1,0 +1,4 @@
+# IMPALA with global average pooling.
+_target_: visenc.encoders.Impala
+multiplier: 1  # of the channels 16, 32, 32
+pooling: average

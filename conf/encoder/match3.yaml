@@ -1,0 +1,1 @@
+_target_: visenc.encoders.Match3

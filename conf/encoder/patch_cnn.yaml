@@ -1,0 +1,4 @@
+_target_: visenc.encoders.PatchCNN
+patch: 4  # pixels
+channels: 16
+pooling: flatten  # or average, spatial_softmax

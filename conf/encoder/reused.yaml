@@ -1,0 +1,5 @@
+_target_: visenc.encoders.Reused
+run: ???  # the folder of a finished run
+sensor: null  # whose encoder, if that run had several cameras
+frozen: true
+trust: false  # whether that run may name code outside visenc
