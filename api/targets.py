@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from visenc.errors import VisencError, suggest
@@ -26,6 +27,17 @@ def locate(config: Mapping[str, Any], base: type[T], where: str) -> tuple[type[T
     if not (isinstance(found, type) and issubclass(found, base)):
         raise VisencError(f"{where}: '{target}' is not a subclass of {base.__name__}.")
     return found, options
+
+
+def target_of(cls: type) -> str:
+    """The name under which `locate` finds `cls` again, when the run is trained and when it is opened."""
+    if not isinstance(cls, type):
+        raise VisencError(f"Pass the class itself, not {cls!r:.60}. To choose by name, use an override.")
+    target = f"{cls.__module__}.{cls.__qualname__}"
+    with suppress(ImportError, AttributeError, ValueError):
+        if pkgutil.resolve_name(target) is cls:
+            return target
+    raise VisencError(f"{target} cannot be found by name. Define it at the top level of a module or a cell.")
 
 
 def check_options(cls: type, options: Iterable[str], where: str, supplied: int) -> None:

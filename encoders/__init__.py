@@ -15,6 +15,50 @@ if TYPE_CHECKING:
     from visenc.encoders.scalable import Impala, PatchCNN, ViT
     from visenc.encoders.vector import MLP
 
-__all__ = ['ActionSpec', 'DINOv2', 'EntityAttention', 'FullyConnected', 'Impala', 'MLP', 'Match3', 'NatureCNN', 'PatchCNN', 'Pretrained', 'RayAttention', 'RayConv', 'RayLayout', 'RayMLP', 'ResNet', 'Reused', 'SensorSpec', 'Simple', 'Timm', 'TorchvisionResNet', 'ViT']
+__all__ = [
+    "MLP",
+    "ActionSpec",
+    "DINOv2",
+    "EntityAttention",
+    "FullyConnected",
+    "Impala",
+    "Match3",
+    "NatureCNN",
+    "PatchCNN",
+    "Pretrained",
+    "RayAttention",
+    "RayConv",
+    "RayLayout",
+    "RayMLP",
+    "ResNet",
+    "Reused",
+    "SensorSpec",
+    "Simple",
+    "Timm",
+    "TorchvisionResNet",
+    "ViT",
+]
 
-__getattr__ = lazy_names(__name__, {'EntityAttention': '.attention', 'DINOv2': '.backbones', 'Timm': '.backbones', 'TorchvisionResNet': '.backbones', 'FullyConnected': '.convolutional', 'Match3': '.convolutional', 'NatureCNN': '.convolutional', 'ResNet': '.convolutional', 'Simple': '.convolutional', 'Pretrained': '.pretrained', 'RayAttention': '.rays', 'RayConv': '.rays', 'RayMLP': '.rays', 'Reused': '.reused', 'Impala': '.scalable', 'PatchCNN': '.scalable', 'ViT': '.scalable', 'MLP': '.vector'})
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "EntityAttention": ".attention",
+        "DINOv2": ".backbones",
+        "Timm": ".backbones",
+        "TorchvisionResNet": ".backbones",
+        "FullyConnected": ".convolutional",
+        "Match3": ".convolutional",
+        "NatureCNN": ".convolutional",
+        "ResNet": ".convolutional",
+        "Simple": ".convolutional",
+        "Pretrained": ".pretrained",
+        "RayAttention": ".rays",
+        "RayConv": ".rays",
+        "RayMLP": ".rays",
+        "Reused": ".reused",
+        "Impala": ".scalable",
+        "PatchCNN": ".scalable",
+        "ViT": ".scalable",
+        "MLP": ".vector",
+    },
+)

@@ -21,16 +21,21 @@ class _Block(nn.Module):
         self.weigh = nn.Softmax(3)
         self.merge = nn.Linear(channels, channels)
         self.dense = nn.Sequential(
-            nn.LayerNorm(channels), nn.Linear(channels, 2 * channels), nn.SiLU(), nn.Linear(2 * channels, channels)
+            nn.LayerNorm(channels),
+            nn.Linear(channels, 2 * channels),
+            nn.SiLU(),
+            nn.Linear(2 * channels, channels),
         )
 
     def forward(self, tokens: Tensor, bias: Tensor | None) -> Tensor:
-        query, key, value = self.project(tokens).reshape(self.split).transpose(1, 2).split(self.split[2] // 3, 1)
+        query, key, value = (
+            self.project(tokens).reshape(self.split).transpose(1, 2).split(self.split[2] // 3, 1)
+        )
         scores = (query * self.split[3] ** -0.5) @ key.transpose(2, 3)
         mixed = self.weigh(scores if bias is None else scores + bias) @ value
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
-        change: Tensor = self.dense(tokens)
-        return tokens + change
+        tokens = tokens + self.dense(tokens)
+        return tokens
 
 
 class Transformer(nn.Module):

@@ -47,7 +47,9 @@ class Resize(nn.Module):
 
     @staticmethod
     def _matrix(old: int, new: int) -> Tensor:
-        return nn.functional.interpolate(torch.eye(old)[None, None], (old, new), mode="bilinear", antialias=True)[0, 0]
+        return nn.functional.interpolate(
+            torch.eye(old)[None, None], (old, new), mode="bilinear", antialias=True
+        )[0, 0]
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.down @ frames @ self.across
@@ -100,7 +102,9 @@ class _Backbone(Pretrained):
         channels, rows, columns = spec.shape
         colours = channels if statistics is None else 1 if channels % 3 else 3
         frames = channels // colours
-        entry: list[nn.Module] = [Resize(rows, columns, size)] if size and (rows, columns) != (size, size) else []
+        entry: list[nn.Module] = (
+            [Resize(rows, columns, size)] if size and (rows, columns) != (size, size) else []
+        )
         entry += [] if statistics is None else [Standardize(statistics)]
         parts = [[*entry, *stages[:frozen]], [*stages[frozen:]]] if frozen else [[], [*entry, *stages]]
         blank = torch.zeros(1, colours, rows, columns)
@@ -141,7 +145,9 @@ class TorchvisionResNet(_Backbone):
             load_weights(net, tensors, weights)
         first = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool, net.layer1)
         kept = [first, *(getattr(net, f"layer{stage}") for stage in range(2, stages + 1))]
-        super().__init__(spec, width, kept, None if weights is None else _IMAGENET, weights, frozen, size, pooling)
+        super().__init__(
+            spec, width, kept, None if weights is None else _IMAGENET, weights, frozen, size, pooling
+        )
 
 
 class _Embedding(nn.Module):
@@ -238,15 +244,24 @@ class Timm(_Backbone):
         # timm would also take a repository or a folder here, and build whatever that one's config says.
         if not re.fullmatch(r"[\w.-]+", name) or not timm.is_model(name):
             hint = suggest(name, timm.list_models())
-            raise ValueError(f"timm has no model '{name}'. {hint if len(hint) < 100 else 'See timm.list_models().'}")
+            raise ValueError(
+                f"timm has no model '{name}'. {hint if len(hint) < 100 else 'See timm.list_models().'}"
+            )
         known = timm.get_pretrained_cfg(name)
         options: dict[str, Any] = {"features_only": True, "out_indices": (stages - 1 if stages else -1,)}
         if known.fixed_input_size:
             options["img_size"] = size = size or known.input_size[1]
         if path := weights_file(weights):
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path), "custom_load": False}}
+            options |= {
+                "pretrained": True,
+                "pretrained_cfg_overlay": {"file": str(path), "custom_load": False},
+            }
         try:
             net = _LastMaps(timm.create_model(name, **options))
         except (AssertionError, IndexError, KeyError, RuntimeError, SafetensorError) as error:
-            raise ValueError(f"timm cannot build '{name}' with these stages and weights: {error!s:.200}") from None
-        super().__init__(spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling)
+            raise ValueError(
+                f"timm cannot build '{name}' with these stages and weights: {error!s:.200}"
+            ) from None
+        super().__init__(
+            spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling
+        )

@@ -45,15 +45,16 @@ class SensorEncoder(nn.Module):
 
     @property
     def cacheable(self) -> bool:
-        return self.spec.kind == "image" and isinstance(self.encoder, Pretrained) and len(self.encoder.frozen) > 0
+        return (
+            self.spec.kind == "image"
+            and isinstance(self.encoder, Pretrained)
+            and len(self.encoder.frozen) > 0
+        )
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
-        features: Tensor
         if self.spec.name in observations:
-            features = self.encoder(self._input(observations[self.spec.name]))
-        else:
-            features = cast(Pretrained, self.encoder).learnt(observations[cache_key(self.spec.name)])
-        return features
+            return cast(Tensor, self.encoder(self._input(observations[self.spec.name])))
+        return cast(Tensor, cast(Pretrained, self.encoder).learnt(observations[cache_key(self.spec.name)]))
 
     def cache(self, stored: Tensor) -> Tensor:
         """What the frozen layers make of `stored`. Only if `cacheable`."""

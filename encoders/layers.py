@@ -3,6 +3,7 @@
 import math
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import nn
 
@@ -31,3 +32,10 @@ def swish_layers(inputs: int, width: int, count: int) -> nn.Sequential:
     for index in range(count):
         layers += [dense(width if index else inputs, width), nn.SiLU()]
     return nn.Sequential(*layers)
+
+
+def use_channels_last(module: nn.Module) -> None:
+    """Lay out convolution weights like the frames that they will meet."""
+    for parameter in module.parameters():
+        if parameter.dim() == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)

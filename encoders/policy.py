@@ -10,7 +10,7 @@ from visenc.encoders.build import seeded
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.distribution import ActionDistribution
 from visenc.encoders.fusion import EncoderConfigs, Fusion, SensorEncoder
-from visenc.encoders.layers import dense, swish_layers
+from visenc.encoders.layers import dense, swish_layers, use_channels_last
 from visenc.encoders.memory import Memory, Sequences
 from visenc.encoders.specs import ActionSpec, SensorSpec
 
@@ -86,9 +86,7 @@ class Policy(nn.Module):
             self.critic_fusion.share_frozen_layers(self.fusion)
         with seeded(seed, "head"):
             self.head = Head(actions, network)
-        for parameter in self.parameters():
-            if parameter.dim() == 4:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        use_channels_last(self)
 
     def forward(
         self,

@@ -61,7 +61,12 @@ class RayMLP(nn.Module):
 
     @validate_call
     def __init__(
-        self, spec: SensorSpec, width: int, num_layers: Count = 1, tags: Tags = "one_hot", embedding_size: Size = 8
+        self,
+        spec: SensorSpec,
+        width: int,
+        num_layers: Count = 1,
+        tags: Tags = "one_hot",
+        embedding_size: Size = 8,
     ) -> None:
         super().__init__()
         self.tokens = None if tags == "one_hot" else RayTokens(spec, tags, embedding_size)

@@ -17,7 +17,9 @@ class Reused(Pretrained):
     """
 
     @validate_call
-    def __init__(self, spec: SensorSpec, width: int, run: str, found: dict[str, Any], frozen: bool = True) -> None:
+    def __init__(
+        self, spec: SensorSpec, width: int, run: str, found: dict[str, Any], frozen: bool = True
+    ) -> None:
         if (list(spec.shape), width) != (found["shape"], found["width"]):
             channels, rows, columns = found["shape"]
             raise ValueError(

@@ -15,6 +15,13 @@ from visenc.encoders.specs import SensorSpec
 Shape = tuple[int, int, int]
 
 
+class Centre(nn.Module):
+    """From [0, 1] to about zero mean and unit variance, without which learning starts markedly later."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return (frames - 0.5) * 4
+
+
 class Impala(nn.Sequential):
     """Three stages of convolution, padded max pool and two residual blocks."""
 
@@ -27,9 +34,9 @@ class Impala(nn.Sequential):
         pooling: Pooling = "flatten",
     ) -> None:
         channels, rows, columns = spec.shape
-        layers: list[nn.Module] = []
+        layers: list[nn.Module] = [Centre()]
         for outputs in (round(base * multiplier) for base in (16, 32, 32)):
-            layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+            layers += [_convolution(channels, outputs, 3, 1, (1, 1)), nn.MaxPool2d(3, 2, padding=1)]
             layers += [ResidualBlock(outputs, nn.ReLU), ResidualBlock(outputs, nn.ReLU)]
             channels, rows, columns = outputs, math.ceil(rows / 2), math.ceil(columns / 2)
         super().__init__(*layers, nn.ReLU(), *readout(pooling, (channels, rows, columns), width))
@@ -40,11 +47,18 @@ class PatchCNN(nn.Sequential):
 
     @validate_call
     def __init__(
-        self, spec: SensorSpec, width: int, patch: Count = 4, channels: Size = 16, pooling: Pooling = "flatten"
+        self,
+        spec: SensorSpec,
+        width: int,
+        patch: Count = 4,
+        channels: Size = 16,
+        pooling: Pooling = "flatten",
     ) -> None:
         stem, shape = _patches(spec.shape, patch, channels)
         merge, shape = _patches(shape, 2, channels)
-        super().__init__(stem, nn.ReLU(inplace=True), merge, nn.ReLU(inplace=True), *readout(pooling, shape, width))
+        super().__init__(
+            Centre(), stem, nn.ReLU(inplace=True), merge, nn.ReLU(inplace=True), *readout(pooling, shape, width)
+        )
 
 
 class ViT(nn.Module):
@@ -62,12 +76,13 @@ class ViT(nn.Module):
         pooling: Pooling = "flatten",
     ) -> None:
         super().__init__()
-        self.stem, self.shape = _patches(spec.shape, patch, channels)
+        stem, self.shape = _patches(spec.shape, patch, channels)
+        self.stem = nn.Sequential(Centre(), stem)
         self.transformer = Transformer(self.shape[1] * self.shape[2], channels, num_layers, heads)
         self.readout = nn.Sequential(*readout(pooling, self.shape, width))
 
     def forward(self, frames: Tensor) -> Tensor:
-        tokens = self.transformer(self.stem(2 * frames - 1).flatten(2).transpose(1, 2))
+        tokens = self.transformer(self.stem(frames).flatten(2).transpose(1, 2))
         features: Tensor = self.readout(tokens.transpose(1, 2).reshape(-1, *self.shape))
         return features
 
@@ -77,4 +92,11 @@ def _patches(shape: tuple[int, ...], patch: int, outputs: int) -> tuple[nn.Conv2
     channels, rows, columns = shape
     padding = (math.ceil(-rows % patch / 2), math.ceil(-columns % patch / 2))
     maps = (outputs, math.ceil(rows / patch), math.ceil(columns / patch))
-    return nn.Conv2d(channels, outputs, patch, patch, padding), maps
+    return _convolution(channels, outputs, patch, patch, padding), maps
+
+
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int, padding: tuple[int, int]) -> nn.Conv2d:
+    """Initialised to keep the signal's variance; torch's default would shrink it to a third."""
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding)
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    return layer

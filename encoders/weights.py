@@ -48,7 +48,9 @@ def weights_file(source: str | None) -> Path | None:
             raise VisencError(f"The weights file {source} does not exist.")
         return Path(source).expanduser()
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
-        raise VisencError(f"'{source}' is neither a .safetensors file nor a Hugging Face repository (owner/name).")
+        raise VisencError(
+            f"'{source}' is neither a .safetensors file nor a Hugging Face repository (owner/name)."
+        )
     hub = import_extra("huggingface_hub")
     try:
         return Path(hub.hf_hub_download(source, "model.safetensors"))
@@ -71,7 +73,9 @@ def read_weights(source: str | None, prefix: str = "") -> dict[str, Tensor] | No
         raise VisencError(f"Cannot read the weights in {source}: {error}") from None
 
 
-def load_weights(module: nn.Module, weights: Mapping[str, Tensor], source: object, strict: bool = False) -> None:
+def load_weights(
+    module: nn.Module, weights: Mapping[str, Tensor], source: object, strict: bool = False
+) -> None:
     """Fill all of `module`, or fail. Only `strict` minds spare weights, such as a classifier's."""
     state = module.state_dict()
     needed = {name: tensor for name, tensor in state.items() if not name.endswith("num_batches_tracked")}

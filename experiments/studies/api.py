@@ -5,16 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from visenc.errors import VisencError
-from visenc.experiments.studies.composer import Composer
+from visenc.experiments.studies.composer import Composer, offer_class
 from visenc.experiments.studies.plan import plan_study, with_default_experiment
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.progress import Progress
 from visenc.experiments.training.run_folder import Result, RunFolder
 
 
-def compose(overrides: Sequence[str] = (), *, config_dir: str | Path | None = None) -> RunConfig:
-    """The settings of one run, from the same overrides that `visenc train` takes."""
-    return Composer(config_dir).run_config(_listed(overrides))
+def compose(
+    overrides: Sequence[str] = (),
+    *,
+    config_dir: str | Path | None = None,
+    encoder: type | None = None,
+    ray_encoder: type | None = None,
+) -> RunConfig:
+    """The settings of one run, from the same overrides that `visenc train` takes.
+
+    `encoder` and `ray_encoder` take a class of your own, such as one from a notebook cell.
+    """
+    classes = {group: cls for group, cls in {"encoder": encoder, "ray_encoder": ray_encoder}.items() if cls}
+    chosen = [f"{group}={offer_class(group, cls)}" for group, cls in classes.items()]
+    return Composer(config_dir).run_config([*_listed(overrides), *chosen])
 
 
 def train(config: RunConfig | Sequence[str] = (), *, quiet: bool = False) -> Result:

@@ -1,6 +1,8 @@
 """The edge where Hydra composes a config and it becomes typed settings."""
 
+import functools
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
@@ -21,10 +24,13 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from visenc.encoders.catalogue import GROUPS, registered, shipped
 from visenc.errors import VisencError, suggest
 from visenc.experiments.studies.mlagents_yaml.loader import TrainerYamlLoader
 from visenc.experiments.training.config import RunConfig, flatten
+from visenc.experiments.training.reuse import resolve_reuse
 from visenc.settings import parse
+from visenc.targets import target_of
 from visenc.text import read_yaml_text
 
 _PACKAGED = "pkg://visenc.conf"
@@ -57,6 +63,7 @@ class Composer:
         self._config_dir = Path(config_dir).absolute() if config_dir else None
         if not hydra.version.base_at_least("1.2"):
             hydra.version.setbase("1.3")
+        _offer_plug_ins()
         search_path = create_config_search_path(_PACKAGED)
         if self._config_dir:
             if not self._config_dir.is_dir():
@@ -84,7 +91,7 @@ class Composer:
 
     def typed(self, config: DictConfig) -> RunConfig:
         keys = [str(key) for key in config if key not in _STUDY_KEYS]
-        return parse(RunConfig, {key: self.plain(config, key) for key in keys})
+        return resolve_reuse(parse(RunConfig, {key: self.plain(config, key) for key in keys}))
 
     def plain(self, config: DictConfig, key: str) -> Any:
         with self.explaining(()):
@@ -164,11 +171,32 @@ class Composer:
         for group, option in config.hydra.runtime.choices.items():
             own = self._config_dir / f"{group}/{option}.yaml"
             if own.is_file() and packaged.is_config(f"{group}/{option}"):
-                shipped = packaged.load_config(f"{group}/{option}").config
-                if OmegaConf.to_container(shipped) != OmegaConf.to_container(
+                ours = packaged.load_config(f"{group}/{option}").config
+                if OmegaConf.to_container(ours) != OmegaConf.to_container(
                     OmegaConf.create(read_yaml_text(own))
                 ):
                     raise VisencError(f"{own} is hidden by visenc's own {group} of that name. Rename yours.")
+
+
+@functools.cache
+def _offer_plug_ins() -> None:
+    """Encoders that other packages register become options of their config group."""
+    for group in GROUPS:
+        for name, config in registered(group).items():
+            if name in shipped(group):
+                warnings.warn(
+                    f"{config['_target_']} is hidden by visenc's own {group} '{name}'.", stacklevel=1
+                )
+            else:
+                ConfigStore.instance().store(name, config, group)
+
+
+def offer_class(group: str, cls: type) -> str:
+    """Make `cls` an option of a config group, and return the option's name."""
+    target = target_of(cls)
+    option = f"class-{target.replace('.', '-')}"
+    ConfigStore.instance().store(option, {"_target_": target}, group)
+    return f"'{option}'"
 
 
 def extend_import_path(folders: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from visenc.encoders.distribution import to_unit_range
 from visenc.encoders.policy import Policy
 from visenc.experiments.envs.interface import Actions, Array
+from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import upload
 
 
@@ -28,8 +29,16 @@ class Decisions(NamedTuple):
 
 
 class Actor:
-    def __init__(self, policy: Policy, device: torch.device, piece_size: int, bfloat16: bool = False) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        device: torch.device,
+        piece_size: int,
+        bfloat16: bool = False,
+        cache: FeatureCache | None = None,
+    ) -> None:
         self.policy, self.device, self.piece_size, self.bfloat16 = policy, device, piece_size, bfloat16
+        self.cache = cache
         self._continuous_end = 2 + policy.actions.continuous
         self._discrete_end = self._continuous_end + len(policy.actions.branches)
 

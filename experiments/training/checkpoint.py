@@ -43,7 +43,7 @@ def save(folder: Path, state: State, steps: int, keep: int) -> None:
     path = folder / f"step-{steps:012d}.safetensors"
     write_whole(path, content)
     # Any later one is damaged, or this run would have resumed from it.
-    paths = _oldest_first(folder)
+    paths = oldest_first(folder)
     written = paths.index(path)
     for other in paths[: max(written + 1 - keep, 0)] + paths[written + 1 :]:
         other.unlink()
@@ -51,7 +51,7 @@ def save(folder: Path, state: State, steps: int, keep: int) -> None:
 
 def load_latest(folder: Path, warn: Callable[[str], None]) -> State | None:
     """The newest whole checkpoint, with NumPy arrays for leaves; None if none was ever written."""
-    paths = _oldest_first(folder)
+    paths = oldest_first(folder)
     for path in reversed(paths):
         try:
             return _load(path)
@@ -62,7 +62,7 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> State | None:
     return None
 
 
-def _oldest_first(folder: Path) -> list[Path]:
+def oldest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*.safetensors"))
 
 

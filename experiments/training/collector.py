@@ -31,7 +31,7 @@ class Collector:
         policy = actor.policy
         row = row_type(policy.actions, policy.state_size)
         self.rollout = Rollout(
-            policy.sensors, row, rollout_capacity(buffer_size, env.num_agents), actor.device
+            policy.sensors, row, rollout_capacity(buffer_size, env.num_agents), actor.device, actor.cache
         )
         self.masked = False  # whether the environment has ever forbidden an action
         self._agents = AgentTable(("row", "i8", ()), ("memory", "f4", (policy.state_size,)))

@@ -156,7 +156,12 @@ class RunConfig(Settings):
 
     @property
     def encoders(self) -> dict[SensorKind, dict[str, Any]]:
-        return {"image": self.encoder, "rays": self.ray_encoder, "vector": self.vector_encoder, "entities": self.entity_encoder}
+        return {
+            "image": self.encoder,
+            "rays": self.ray_encoder,
+            "vector": self.vector_encoder,
+            "entities": self.entity_encoder,
+        }
 
     def learning_settings(self) -> dict[str, Any]:
         """By dotted key, every setting that can change what this run learns or scores."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from visenc.encoders.policy import Policy
-from visenc.experiments.envs.interface import fresh_arrays
+from visenc.experiments.training.feature_cache import blank_observations
 
 # A piece of a batch whose activations fit in the last-level cache runs about 1.5 times as fast.
 _CACHE_BYTES = 24 << 20
@@ -24,6 +24,7 @@ class Costs:
     act_flops: int
     learn_flops: int  # forward and backward
     activation_bytes: int
+    stored_bytes: int  # in the rollout
 
     def flops_per_step(self, num_epoch: int) -> int:
         return self.act_flops + num_epoch * self.learn_flops
@@ -34,10 +35,15 @@ class Costs:
         return 1 << max(room // self.activation_bytes, 16).bit_length() - 1
 
 
-def measure(policy: Policy) -> Costs:
-    """`policy` must be on the CPU. A copy is measured, so its gradients and statistics stay untouched."""
+def measure(policy: Policy, cached: bool = False, shifted: bool = False) -> Costs:
+    """`policy` must be on the CPU. A copy is measured, so its gradients and statistics stay untouched.
+
+    Learning skips frozen layers if their features are `cached`, and sees each frame twice if it is `shifted`.
+    """
     policy = copy.deepcopy(policy).eval()
-    observations = {name: torch.from_numpy(blank) for name, blank in fresh_arrays(policy.sensors)(1).items()}
+    observations = blank_observations(policy, cached=False)
+    with FlopCounterMode(display=False) as skipped:
+        stored_bytes = sum(blank.nbytes for blank in blank_observations(policy, cached).values())
     activation_bytes = 4 * sum(blank.numel() for blank in observations.values())
 
     def count(_module: nn.Module, _inputs: Any, output: Any) -> None:
@@ -53,4 +59,6 @@ def measure(policy: Policy) -> Costs:
         act_flops = counter.get_total_flops()
         (value.sum() + distribution.mean.sum() + distribution.log_probs.sum()).backward()
     parameters = sum(parameter.numel() for parameter in policy.parameters())
-    return Costs(parameters, act_flops, counter.get_total_flops(), activation_bytes)
+    passes = 2 if shifted else 1
+    learn_flops = counter.get_total_flops() - skipped.get_total_flops()
+    return Costs(parameters, act_flops, passes * learn_flops, passes * activation_bytes, stored_bytes)

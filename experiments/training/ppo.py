@@ -12,6 +12,7 @@ from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.budget import scheduled
 from visenc.experiments.training.config import PPOConfig
+from visenc.experiments.training.consistency import inconsistency, shift_images
 from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.minibatches import Piece, plan_epoch
 from visenc.experiments.training.rollout import Rollout
@@ -58,6 +59,7 @@ class PPO:
         self.actor, self.config, self.rng = actor, config, rng
         self._sequence_length = sequence_length
         self._reward_scale = reward_scale * config.reward_strength
+        self._shift = config.random_shift if any(s.kind == "image" for s in actor.policy.sensors) else 0
         self._parameters = [parameter for parameter in actor.policy.parameters() if parameter.requires_grad]
         fused = actor.device.type in ("cpu", "cuda")
         self.optimizer = torch.optim.Adam(self._parameters, config.learning_rate, fused=fused)
@@ -132,10 +134,9 @@ class PPO:
         span = piece.span
         observations = self._gather(rollout, samples.row[span])
         memory = samples.memory[span] if piece.firsts is None else samples.memory[span][piece.firsts]
+        context = (samples.allowed[span] if masked else None, memory, piece.sequences)
         with self.actor.autocast():
-            distribution, value, _ = self.actor.policy(
-                observations, samples.allowed[span] if masked else None, memory, piece.sequences
-            )
+            distribution, value, _ = clean = self.actor.policy(observations, *context)
         log_ratio = (
             distribution.log_prob(samples.continuous[span], samples.discrete[span]) - samples.log_prob[span]
         )
@@ -143,6 +144,10 @@ class PPO:
         value_error = (value - samples.target[span]).square()
         entropy = distribution.entropy()
         loss = (self.config.value_weight * value_error - surrogate - beta * entropy).sum()
+        if self._shift:
+            with self.actor.autocast():
+                shifted = self.actor.policy(shift_images(observations, self._shift), *context)
+            loss = loss + self.config.consistency_weight * inconsistency(clean, shifted).sum()
         with torch.no_grad():
             return loss, torch.stack([log_ratio, surrogate, value_error, entropy])
 

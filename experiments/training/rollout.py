@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visenc.encoders.fusion import cache_key
 from visenc.encoders.specs import ActionSpec, SensorSpec
 from visenc.experiments.envs.interface import Array, Observations
+from visenc.experiments.training.feature_cache import FeatureCache
 
 NONE = -1
 OPEN, COMPLETE, LOST = range(3)  # a row is complete once the outcome of its decision is known
@@ -45,17 +47,26 @@ def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
 
 class Rollout:
     def __init__(
-        self, sensors: Sequence[SensorSpec], row: np.dtype[np.void], capacity: int, device: torch.device
+        self,
+        sensors: Sequence[SensorSpec],
+        row: np.dtype[np.void],
+        capacity: int,
+        device: torch.device,
+        cache: FeatureCache | None = None,
     ) -> None:
         self.size = 0
         self.rows: Array = np.zeros(capacity, row)
+        cached = cache.shapes if cache else {}
         self.observations: dict[str, Tensor] = {
             s.name: torch.empty(
                 capacity, *s.stored_shape, dtype=getattr(torch, s.stored_dtype), device=device
             )
             for s in sensors
-        }
-        self._device = device
+            if s.name not in cached
+        } | {cache_key(name): torch.empty(capacity, *shape, device=device) for name, shape in cached.items()}
+        self._device, self._cache = device, cache
+        self._staged = [s for s in sensors if device.type != "cpu" or s.name in cached]
+        self._direct = [s.name for s in sensors if s not in self._staged]
         self._staging: dict[str, Tensor] = {}
         self._blank = np.zeros((), row)
         self._blank["next"], self._blank["allowed"] = NONE, True
@@ -63,18 +74,13 @@ class Rollout:
     def reserve(self, count: int) -> Observations:
         """The environment's sink: on the CPU, the next rows themselves; otherwise reused, pinned memory."""
         self._make_room(self.size + count)
-        if self._device.type == "cpu":
-            return {
-                name: stored.numpy()[self.size : self.size + count]
-                for name, stored in self.observations.items()
-            }
-        for name, stored in self.observations.items():
-            if name not in self._staging or len(self._staging[name]) < count:
-                pinned = self._device.type == "cuda"
-                self._staging[name] = torch.empty(
-                    count, *stored.shape[1:], dtype=stored.dtype, pin_memory=pinned
-                )
-        return {name: staged.numpy()[:count] for name, staged in self._staging.items()}
+        room = {name: self.observations[name].numpy()[self.size : self.size + count] for name in self._direct}
+        for s in self._staged:
+            if s.name not in self._staging or len(self._staging[s.name]) < count:
+                dtype, pinned = getattr(torch, s.stored_dtype), self._device.type == "cuda"
+                self._staging[s.name] = torch.empty(count, *s.stored_shape, dtype=dtype, pin_memory=pinned)
+            room[s.name] = self._staging[s.name].numpy()[:count]
+        return room
 
     def commit(self, count: int) -> slice:
         """Make rows of the observations that were just written."""
@@ -83,7 +89,10 @@ class Rollout:
         self.rows[rows] = self._blank
         # The staging memory is safe to reuse by the next report: deciding on these rows waits for the copy.
         for name, staged in self._staging.items():
-            self.observations[name][rows].copy_(staged[:count], non_blocking=True)
+            if self._cache and name in self._cache.shapes:
+                self._cache.fill(name, staged[:count], self.observations[cache_key(name)][rows])
+            else:
+                self.observations[name][rows].copy_(staged[:count], non_blocking=True)
         return rows
 
     def observed(self, rows: slice) -> dict[str, Tensor]:

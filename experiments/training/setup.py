@@ -15,6 +15,7 @@ from visenc.experiments.training.budget import Budget
 from visenc.experiments.training.collector import rollout_capacity
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.costs import Costs, measure
+from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import free_memory, resolve_device, use_bfloat16
 from visenc.experiments.training.rollout import observation_bytes, row_type
 from visenc.experiments.training.trackers import check_tracker
@@ -53,6 +54,11 @@ class Setup:
                 for branch in policy.fusion.branches
             ],
             "ignored_sensors": [s.name for s in self.env_spec.sensors if s not in policy.sensors],
+            "privileged": [
+                f"{branch.spec.name}: {origin}"
+                for branch in policy.fusion.branches
+                if (origin := getattr(branch.encoder, "privileged", None))
+            ],
             "parameters": self.costs.parameters,
             "head_digest": self.head_digest,
             "flops_per_step": self.flops_per_step,
@@ -64,6 +70,9 @@ class Setup:
             f"reads {spec} through {built['encoder']}, {built['parameters']:,} parameters"
             for spec, built in zip(sensors, facts["sensors"], strict=True)
         ] or ["reads no sensor"]
+        lines += facts["privileged"]
+        if self.actor.cache:
+            lines.append(f"stores frozen features in place of {', '.join(self.actor.cache.shapes)}")
         if facts["ignored_sensors"]:
             lines.append(f"ignores {', '.join(facts['ignored_sensors'])}")
         return [
@@ -85,15 +94,20 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     _check_memory(buffer_bytes, buffer_bytes, trainer.buffer_size, device)
 
     policy = Policy(sensors, env.spec.actions, config.encoders, config.network, config.seed)
-    costs = measure(policy)
+    shifted = trainer.random_shift > 0 and any(sensor.kind == "image" for sensor in sensors)
+    cached = trainer.cache_features and not shifted and any(b.cacheable for b in policy.fusion.branches)
+    costs = measure(policy, cached, shifted)
     piece_size = trainer.piece_size or costs.piece_size(device)
-    buffer_bytes += 4 * capacity * row_type(policy.actions, policy.state_size).itemsize  # and PPO's copies
+    row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
+    buffer_bytes = capacity * (costs.stored_bytes + row_bytes)
     activations = 2 * costs.activation_bytes * min(piece_size, trainer.batch_size)
     memory_bytes = buffer_bytes + activations + costs.parameters * _BYTES_PER_PARAMETER
     _check_memory(memory_bytes, buffer_bytes, trainer.buffer_size, device)
 
     head = b"".join(parameter.detach().numpy().tobytes() for parameter in policy.head.parameters())
-    actor = Actor(policy.to(device), device, piece_size, use_bfloat16(trainer.precision, device))
+    bfloat16 = use_bfloat16(trainer.precision, device)
+    cache = FeatureCache(policy, piece_size, bfloat16) if cached else None
+    actor = Actor(policy.to(device), device, piece_size, bfloat16, cache)
     budget = Budget(config.budget, costs.flops_per_step(trainer.num_epoch))
     return Setup(config, env.spec, actor, costs, budget, memory_bytes, hashlib.sha256(head).hexdigest()[:16])
 

@@ -11,6 +11,7 @@ import torch
 from pydantic import TypeAdapter
 
 from visenc.encoders.policy import Policy
+from visenc.encoders.weights import architecture_only
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Array, EnvSpec
 from visenc.experiments.training import checkpoint
@@ -46,7 +47,8 @@ def load_run(path: str | Path, trust: bool = False) -> TrainedRun:
     sensors = select_sensors(config.arm, env_spec.sensors)
     if not trust:
         refuse_foreign_code({sensor.kind: config.encoders[sensor.kind] for sensor in sensors}, folder.path)
-    policy = Policy(sensors, env_spec.actions, config.encoders, config.network, config.seed)
+    with architecture_only():  # the checkpoint has every weight, pretrained ones too
+        policy = Policy(sensors, env_spec.actions, config.encoders, config.network, config.seed)
     try:
         policy.load_state_dict({name: torch.from_numpy(array) for name, array in state["policy"].items()})
     except RuntimeError as error:
@@ -54,13 +56,15 @@ def load_run(path: str | Path, trust: bool = False) -> TrainedRun:
     return TrainedRun(config, env_spec, policy.eval())
 
 
-def refuse_foreign_code(settings: Mapping[Any, Any], path: Path) -> None:
+def refuse_foreign_code(
+    settings: Mapping[Any, Any], path: Path, cure: str = "pass --trust (in Python, trust=True)"
+) -> None:
     """Importing a module runs it, so a target is judged by its name alone."""
     for key, target in flatten(settings).items():
         if key.endswith("_target_") and not _is_ours(str(target)):
             raise VisencError(
                 f"{path} names code outside visenc: {target}. Opening it would import and run that code.\n"
-                "If you trust it, pass --trust (in Python, trust=True)."
+                f"If you trust it, {cure}."
             )
 
 

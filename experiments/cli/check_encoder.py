@@ -1,0 +1,44 @@
+"""`visenc check-encoder`: holds an encoder to the contract before any training time is spent on it."""
+
+import argparse
+
+from visenc.errors import VisencError
+from visenc.experiments.cli.sensor_flags import add_sensor_flags, sensor_of
+from visenc.experiments.studies.composer import Composer
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "visenc check-encoder", description="Test an encoder's shapes, gradients, modes and export."
+    )
+    parser.add_argument(
+        "overrides",
+        nargs="+",
+        help="as for train: encoder=NAME, ray_encoder=NAME, encoder._target_=module.Class, encoder.KEY=VALUE",
+    )
+    parser.add_argument("--config-dir", help="a folder with your own encoder/NAME.yaml")
+    add_sensor_flags(parser)
+    args = parser.parse_intermixed_args(arguments)
+    overrides = [_as_override(text) for text in args.overrides]
+    config = Composer(args.config_dir).run_config(overrides)
+
+    from visenc.encoders.checks import check_contract
+    from visenc.encoders.fusion import CONFIG_KEYS
+
+    named = {text.lstrip("+").partition("=")[0].partition(".")[0] for text in overrides}
+    kinds = [kind for kind, key in CONFIG_KEYS.items() if key in named]
+    if not kinds:
+        raise VisencError("Name the encoder to check, such as encoder=impala or ray_encoder=conv.")
+    failed = False
+    for kind in kinds:
+        spec, encoder, width = sensor_of(kind, args), config.encoders[kind], config.network.hidden_units
+        print(f"{encoder.get('_target_')} on {spec}")
+        for check, fault in check_contract(encoder, spec, width):
+            print(f"  {check:22}{'ok' if fault is None else f'FAILED: {fault}'}")
+            failed |= fault is not None
+    return int(failed)
+
+
+def _as_override(text: str) -> str:
+    """A bare word is an image encoder: the name of an option, or of a class."""
+    return text if "=" in text else f"encoder._target_={text}" if "." in text else f"encoder={text}"
