@@ -10,6 +10,7 @@ from visenc.lazy import lazy_names
 
 if TYPE_CHECKING:
     from visenc.experiments.studies.api import compare, compose, train
+    from visenc.experiments.studies.inside import filters, linear_probe, saliency
     from visenc.experiments.studies.results import load_curves, load_study, report
     from visenc.experiments.training.clips import episode_gif
     from visenc.experiments.training.trained import load_policy
@@ -23,6 +24,9 @@ __all__ = [
     "load_policy",
     "load_study",
     "report",
+    "filters",
+    "linear_probe",
+    "saliency",
     "train",
 ]
 
@@ -36,6 +40,9 @@ __getattr__ = lazy_names(
         "load_policy": ".experiments.training.trained",
         "load_study": ".experiments.studies.results",
         "report": ".experiments.studies.results",
+        "filters": ".experiments.studies.inside",
+        "linear_probe": ".experiments.studies.inside",
+        "saliency": ".experiments.studies.inside",
         "train": ".experiments.studies.api",
     },
 )

@@ -193,7 +193,7 @@ class DINOv2(_Backbone):
         if (tensors := read_weights(weights)) is not None:
             tensors = _as_timm_names(tensors)
             if "pos_embed" in tensors:
-                tensors["pos_embed"] = timm.layers.resample_abs_pos_embed(tensors["pos_embed"], [side, side])
+                tensors["pos_embed"] = timm.layers.resample_abs_pos_embed(tensors["pos_embed"], [side, side], antialias=False)
             load_weights(net, tensors, weights)
         blocks = [nn.Sequential(block) for block in net.blocks]
         for block in net.blocks:
@@ -258,10 +258,14 @@ class Timm(_Backbone):
             }
         try:
             net = _LastMaps(timm.create_model(name, **options))
+            # timm leaves at random what the file lacks, and says nothing. A second copy gives that away.
+            twin = _LastMaps(timm.create_model(name, **options)) if path else net
         except (AssertionError, IndexError, KeyError, RuntimeError, SafetensorError) as error:
             raise ValueError(
                 f"timm cannot build '{name}' with these stages and weights: {error!s:.200}"
             ) from None
-        super().__init__(
-            spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling
+        for (key, ours), other in zip(net.net.named_parameters(), twin.parameters(), strict=True):
+            if not ours.equal(other):
+                raise ValueError(f"the weights in {weights} lack {key}.")
+        super().__init__(spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling
         )

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from visenc.encoders.distribution import ActionDistribution
 from visenc.encoders.policy import PolicyOutput
 
 
@@ -31,10 +32,14 @@ def shift_images(observations: Mapping[str, Tensor], pixels: int) -> dict[str, T
     return shifted
 
 
-def inconsistency(clean: PolicyOutput, shifted: PolicyOutput) -> Tensor:
-    """[B]: KL(clean, shifted) plus the squared change of the value. Only `shifted` gets a gradient."""
-    target, moved = clean.distribution, shifted.distribution
+def divergence(target: ActionDistribution, moved: ActionDistribution) -> Tensor:
+    """[B]: KL(target, moved) for two answers of one policy, which share their deviation."""
     log_probs = target.log_probs.detach()
     discrete = (log_probs.exp() * (log_probs - moved.log_probs)).sum(1)
-    continuous = 0.5 * ((moved.mean - target.mean.detach()) / target.log_std.detach().exp()).square().sum(1)
-    return discrete + continuous + (shifted.value - clean.value.detach()).square()
+    distance = (moved.mean - target.mean.detach()) / target.log_std.detach().exp()
+    return discrete + 0.5 * distance.square().sum(1)
+
+
+def inconsistency(clean: PolicyOutput, shifted: PolicyOutput) -> Tensor:
+    """[B]: the divergence plus the squared change of the value. Only `shifted` gets a gradient."""
+    return divergence(clean.distribution, shifted.distribution) + (shifted.value - clean.value.detach()).square()

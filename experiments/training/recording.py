@@ -1,0 +1,104 @@
+"""Real observations of a few agents, kept in order, for replaying through a policy later."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from visenc.encoders.specs import ActionSpec, SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Actions, Array, Env, Observations, Report, fresh_arrays
+from visenc.experiments.training.agents import AgentTable
+from visenc.experiments.training.evaluation import Player
+from visenc.experiments.training.rollout import observation_bytes
+
+MAX_BYTES = 64 << 20
+_MAX_WAIT = 1024  # further decisions, for an episode to end
+_AFTER_THE_END = 4
+_MAX_IDLE_REPORTS = 10_000
+
+
+class Recording(NamedTuple):
+    """One row per decision. Each agent's rows follow one another without gaps."""
+
+    agents: Array  # int64 [n]
+    first: Array  # bool [n]: whether the decision opens an episode
+    allowed: Array  # bool [n, choices]
+    observations: Observations
+
+    @property
+    def episode_ends(self) -> int:
+        return int(self.first.sum()) - len(np.unique(self.agents))
+
+    def rows(self, index: Array | slice) -> "Recording":
+        observations = {name: values[index] for name, values in self.observations.items()}
+        return Recording(self.agents[index], self.first[index], self.allowed[index], observations)
+
+
+class Recorder:
+    """Plays as `player` does, and keeps `decisions` rows of the first few `agents`. If no episode has ended by
+    then, it follows one of them across its end."""
+
+    def __init__(
+        self,
+        player: Player,
+        actions: ActionSpec,
+        sensors: Sequence[SensorSpec] | None = None,
+        agents: int = 9,
+        decisions: int = 256,
+    ) -> None:
+        self.sensors = player.sensors if sensors is None else sensors
+        self._player, self._choices, self._wanted = player, actions.choices, agents
+        self.limit = min(decisions + _MAX_WAIT, math.ceil(MAX_BYTES / max(observation_bytes(self.sensors), 1)))
+        self._decisions = min(decisions, self.limit)
+        self._table = AgentTable()
+        self._followed: list[int] = []
+        self._seen: set[int] = set()
+        self._parts: list[Recording] = []
+        self._count = 0
+
+    @property
+    def full(self) -> bool:
+        return self._count >= self.limit
+
+    def act(self, report: Report) -> Actions:
+        if not self.full:
+            self._keep(report)
+        return self._player.act(report)
+
+    def _keep(self, report: Report) -> None:
+        self._table.make_room(report)
+        self._table.advance(report)
+        if self._count < self._decisions:
+            new = [agent for agent in report.agents.tolist() if agent not in self._followed]
+            self._followed += new[: self._wanted - len(self._followed)]
+        else:
+            del self._followed[1:]
+        allowed = np.ones((len(report.agents), self._choices), bool) if report.allowed is None else report.allowed
+        first = self._table.records["age"][report.agents] == 1
+        observations = {sensor.name: report.observations[sensor.name] for sensor in self.sensors}
+        part = Recording(report.agents, first, allowed, observations).rows(np.isin(report.agents, self._followed))
+        self._parts.append(part)
+        self._count += len(part.agents)
+        if self._seen.intersection(part.agents[part.first].tolist()):
+            self.limit = min(self.limit, max(self._decisions, self._count + _AFTER_THE_END * len(part.agents)))
+        self._seen.update(part.agents.tolist())
+
+    def recording(self) -> Recording:
+        if not self._count:
+            raise VisencError("No agent asked for a decision, so there are no observations to replay.")
+        agents, first, allowed, observations = zip(*self._parts, strict=True)
+        joined = {s.name: np.concatenate([part[s.name] for part in observations]) for s in self.sensors}
+        return Recording(np.concatenate(agents), np.concatenate(first), np.concatenate(allowed), joined)
+
+
+def record(env: Env, recorder: Recorder) -> Recording:
+    sink = fresh_arrays(recorder.sensors)
+    report = env.reset(sink)
+    for _ in range(_MAX_IDLE_REPORTS + recorder.limit):
+        actions = recorder.act(report)
+        if recorder.full:
+            break
+        report = env.step(actions, sink)
+    return recorder.recording()
