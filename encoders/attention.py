@@ -1,5 +1,7 @@
 """Self-attention over tokens, and the encoder of variable-length entity sensors."""
 
+from typing import cast
+
 import torch
 from pydantic import validate_call
 from torch import Tensor, nn
@@ -34,8 +36,7 @@ class _Block(nn.Module):
         scores = (query * self.split[3] ** -0.5) @ key.transpose(2, 3)
         mixed = self.weigh(scores if bias is None else scores + bias) @ value
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
-        tokens = tokens + self.dense(tokens)
-        return tokens
+        return cast(Tensor, tokens + self.dense(tokens))
 
 
 class Transformer(nn.Module):

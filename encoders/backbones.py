@@ -193,7 +193,9 @@ class DINOv2(_Backbone):
         if (tensors := read_weights(weights)) is not None:
             tensors = _as_timm_names(tensors)
             if "pos_embed" in tensors:
-                tensors["pos_embed"] = timm.layers.resample_abs_pos_embed(tensors["pos_embed"], [side, side], antialias=False)
+                tensors["pos_embed"] = timm.layers.resample_abs_pos_embed(
+                    tensors["pos_embed"], [side, side], antialias=False
+                )
             load_weights(net, tensors, weights)
         blocks = [nn.Sequential(block) for block in net.blocks]
         for block in net.blocks:
@@ -267,5 +269,6 @@ class Timm(_Backbone):
         for (key, ours), other in zip(net.net.named_parameters(), twin.parameters(), strict=True):
             if not ours.equal(other):
                 raise ValueError(f"the weights in {weights} lack {key}.")
-        super().__init__(spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling
+        super().__init__(
+            spec, width, [net], {"mean": known.mean, "std": known.std}, weights, frozen, size, pooling
         )

@@ -57,7 +57,12 @@ class PatchCNN(nn.Sequential):
         stem, shape = _patches(spec.shape, patch, channels)
         merge, shape = _patches(shape, 2, channels)
         super().__init__(
-            Centre(), stem, nn.ReLU(inplace=True), merge, nn.ReLU(inplace=True), *readout(pooling, shape, width)
+            Centre(),
+            stem,
+            nn.ReLU(inplace=True),
+            merge,
+            nn.ReLU(inplace=True),
+            *readout(pooling, shape, width),
         )
 
 

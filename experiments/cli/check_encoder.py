@@ -41,4 +41,10 @@ def main(arguments: list[str]) -> int:
 
 def _as_override(text: str) -> str:
     """A bare word is an image encoder: the name of an option, or of a class."""
-    return text if "=" in text or text.startswith("~") else f"encoder._target_={text}" if "." in text else f"encoder={text}"
+    return (
+        text
+        if "=" in text or text.startswith("~")
+        else f"encoder._target_={text}"
+        if "." in text
+        else f"encoder={text}"
+    )

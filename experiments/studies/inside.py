@@ -1,7 +1,6 @@
 """Looking inside a trained camera agent: where it looks, what its first layer detects, what it knows."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,11 @@ def saliency_maps(policy: Policy, episode: Recording, camera: SensorSpec, shown:
     """[len(shown), H, W]: the policy's divergence when a soft spot is painted in each row's median colour."""
     rows, columns = camera.shape[1:]
     down, across = (
-        torch.exp(-2 * (((torch.arange(side) + 0.5) * _PLACES / side - (torch.arange(_PLACES)[:, None] + 0.5)) / 2) ** 2)
+        torch.exp(
+            -2
+            * (((torch.arange(side) + 0.5) * _PLACES / side - (torch.arange(_PLACES)[:, None] + 0.5)) / 2)
+            ** 2
+        )
         for side in (rows, columns)
     )
     spots = (down[:, None, :, None] * across[None, :, None, :]).reshape(-1, 1, rows, columns)
@@ -81,7 +84,9 @@ def filters(run: str | Path, sensor: str | None = None, trust: bool = False) -> 
     branch = _camera(load_run(run, trust), sensor)
     first = next((module for module in branch.modules() if isinstance(module, nn.Conv2d)), None)
     if first is None:
-        raise VisencError(f"{type(branch.encoder).__name__} has no convolution, so there are no filters to show.")
+        raise VisencError(
+            f"{type(branch.encoder).__name__} has no convolution, so there are no filters to show."
+        )
     kernels = [_as_rgb(kernel) for kernel in first.weight.detach().permute(0, 2, 3, 1).numpy()[:256]]
     tiles = [127.5 + 127.5 * kernel / max(np.abs(kernel).max(), 1e-12) for kernel in kernels]
     return _sheet(tiles, min(len(tiles), 8 if len(tiles) <= 32 else 16), _FILTER_TILE)
@@ -145,7 +150,9 @@ def _camera(trained: TrainedRun, name: str | None) -> SensorEncoder:
     return cameras[name or next(iter(cameras))]
 
 
-def _play(trained: TrainedRun, trust: bool, more: tuple[SensorSpec, ...], agents: int, decisions: int) -> Recording:
+def _play(
+    trained: TrainedRun, trust: bool, more: tuple[SensorSpec, ...], agents: int, decisions: int
+) -> Recording:
     config = trained.config
     if not trust:
         refuse_foreign_env(config, Path(str(config.run_dir)))
@@ -166,5 +173,7 @@ def _sheet(tiles: list[Array], per_row: int, height: int) -> Image.Image:
     sheet = Image.new("RGB", size, "white")
     for index, tile in enumerate(tiles):
         picture = Image.fromarray(tile.astype(np.uint8)).resize((width, height), Image.Resampling.NEAREST)
-        sheet.paste(picture, (_GAP + index % per_row * (width + _GAP), _GAP + index // per_row * (height + _GAP)))
+        sheet.paste(
+            picture, (_GAP + index % per_row * (width + _GAP), _GAP + index // per_row * (height + _GAP))
+        )
     return sheet

@@ -42,4 +42,6 @@ def divergence(target: ActionDistribution, moved: ActionDistribution) -> Tensor:
 
 def inconsistency(clean: PolicyOutput, shifted: PolicyOutput) -> Tensor:
     """[B]: the divergence plus the squared change of the value. Only `shifted` gets a gradient."""
-    return divergence(clean.distribution, shifted.distribution) + (shifted.value - clean.value.detach()).square()
+    return (
+        divergence(clean.distribution, shifted.distribution) + (shifted.value - clean.value.detach()).square()
+    )

@@ -50,7 +50,9 @@ class Recorder:
     ) -> None:
         self.sensors = player.sensors if sensors is None else sensors
         self._player, self._choices, self._wanted = player, actions.choices, agents
-        self.limit = min(decisions + _MAX_WAIT, math.ceil(MAX_BYTES / max(observation_bytes(self.sensors), 1)))
+        self.limit = min(
+            decisions + _MAX_WAIT, math.ceil(MAX_BYTES / max(observation_bytes(self.sensors), 1))
+        )
         self._decisions = min(decisions, self.limit)
         self._table = AgentTable()
         self._followed: list[int] = []
@@ -75,14 +77,20 @@ class Recorder:
             self._followed += new[: self._wanted - len(self._followed)]
         else:
             del self._followed[1:]
-        allowed = np.ones((len(report.agents), self._choices), bool) if report.allowed is None else report.allowed
+        allowed = (
+            np.ones((len(report.agents), self._choices), bool) if report.allowed is None else report.allowed
+        )
         first = self._table.records["age"][report.agents] == 1
         observations = {sensor.name: report.observations[sensor.name] for sensor in self.sensors}
-        part = Recording(report.agents, first, allowed, observations).rows(np.isin(report.agents, self._followed))
+        part = Recording(report.agents, first, allowed, observations).rows(
+            np.isin(report.agents, self._followed)
+        )
         self._parts.append(part)
         self._count += len(part.agents)
         if self._seen.intersection(part.agents[part.first].tolist()):
-            self.limit = min(self.limit, max(self._decisions, self._count + _AFTER_THE_END * len(part.agents)))
+            self.limit = min(
+                self.limit, max(self._decisions, self._count + _AFTER_THE_END * len(part.agents))
+            )
         self._seen.update(part.agents.tolist())
 
     def recording(self) -> Recording:

@@ -2,15 +2,12 @@ import math
 
 import pytest
 import torch
-from torch.nn.utils import parameters_to_vector
 
 import visenc
 from support import tiny
 from visenc.encoders import ActionSpec
 from visenc.encoders.distribution import ActionDistribution
 from visenc.encoders.policy import PolicyOutput
-from visenc.experiments.envs.interface import fresh_arrays
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.consistency import inconsistency, shift_images
 from visenc.experiments.training.run_folder import RunFolder
 from visenc.experiments.training.trained import load_run
@@ -30,7 +27,9 @@ def test_a_shift_is_a_crop_of_the_frame_with_its_edges_repeated():
 def test_the_loss_is_the_divergence_and_pulls_only_the_shifted_answer():
     def output(mean, chance, value):
         leaves = [torch.tensor(x, requires_grad=True) for x in ([[mean]], [[chance, 1 - chance]], [value])]
-        distribution = ActionDistribution(ActionSpec(1, (2,)), leaves[0], torch.tensor([2.0]).log(), leaves[1].log())
+        distribution = ActionDistribution(
+            ActionSpec(1, (2,)), leaves[0], torch.tensor([2.0]).log(), leaves[1].log()
+        )
         return PolicyOutput(distribution, leaves[2], torch.zeros(1, 0)), leaves
 
     (clean, targets), (shifted, moved) = output(0.0, 0.5, 1.0), output(1.0, 0.25, 4.0)
@@ -44,7 +43,7 @@ def test_shifted_frames_enter_through_the_consistency_loss_and_never_the_ratio()
     def trained(name, *overrides):
         result = visenc.train(tiny(name, "arm=camera", *overrides), quiet=True)
         assert max(row["first_ratio_error"] for row in RunFolder(name).metrics()) < 1e-5
-        return parameters_to_vector(load_run(name).policy.parameters()), result
+        return torch.cat([p.flatten() for p in load_run(name).policy.parameters()]), result
 
     plain, plain_result = trained("plain")
     weightless, _ = trained("weightless", "trainer.random_shift=3", "trainer.consistency_weight=0")

@@ -37,7 +37,14 @@ def own_files(monkeypatch):
 
 def test_the_documented_encoder_is_checked_trained_and_reloaded(own_files, capsys):
     assert main(["check-encoder", "--config-dir", "my_conf", "encoder=columns"]) == 0
-    arguments = ["--config-dir", "my_conf", "arm=camera", "encoder=columns", "encoder.channels=5", "run_dir=run"]
+    arguments = [
+        "--config-dir",
+        "my_conf",
+        "arm=camera",
+        "encoder=columns",
+        "encoder.channels=5",
+        "run_dir=run",
+    ]
     assert main(["train", *arguments, *TINY_ARENA]) == 0
     assert "through Columns" in capsys.readouterr().out
     with pytest.raises(VisencError, match="--trust"):
@@ -58,9 +65,15 @@ def test_an_entry_point_becomes_an_option(own_files):
     )
     path = os.pathsep.join(["my_conf", os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True, env=os.environ | {"PYTHONPATH": path}
+        [sys.executable, "-c", script],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=os.environ | {"PYTHONPATH": path},
     )
-    assert "{'_target_': 'columns:Columns', 'channels': 3} {'_target_': 'visenc.encoders.Simple'}" in done.stdout
+    assert (
+        "{'_target_': 'columns:Columns', 'channels': 3} {'_target_': 'visenc.encoders.Simple'}" in done.stdout
+    )
     assert re.search(r"stripes +[\d,]+ ", done.stdout)
     assert re.search(r"broken +encoder: cannot import", done.stdout)
     assert "hidden by visenc's own encoder 'simple'" in done.stderr
@@ -70,7 +83,9 @@ def test_a_class_from_a_notebook_cell_trains_and_reloads(monkeypatch):
     notebook = type(sys)("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
     exec(documented("# my_conf/columns.py"), notebook.__dict__)
-    config = visenc.compose([*TINY_ARENA, "arm=camera", "run_dir=run", "+encoder.channels=3"], encoder=notebook.Columns)
+    config = visenc.compose(
+        [*TINY_ARENA, "arm=camera", "run_dir=run", "+encoder.channels=3"], encoder=notebook.Columns
+    )
     assert visenc.train(config, quiet=True)["sensors"][0]["encoder"] == "Columns"
     encoder = load_run("run", trust=True).policy.fusion.branches[0].encoder
     assert (type(encoder), encoder.scan.out_channels) == (notebook.Columns, 3)
@@ -100,7 +115,9 @@ class WithBatchNorm(nn.Sequential):
 
 
 def with_rays_through(cls):
-    return visenc.compose([*TINY_ARENA, "arm=rays", "run_dir=run", "trainer.learning_rate=0"], ray_encoder=cls)
+    return visenc.compose(
+        [*TINY_ARENA, "arm=rays", "run_dir=run", "trainer.learning_rate=0"], ray_encoder=cls
+    )
 
 
 def test_a_wrong_output_shape_fails_before_the_run_starts():
@@ -144,7 +161,9 @@ def test_an_encoder_learns_as_a_stable_baselines3_feature_extractor():
     before = torch.nn.utils.parameters_to_vector(model.policy.features_extractor.parameters())
     model.learn(256)
     assert not before.equal(torch.nn.utils.parameters_to_vector(model.policy.features_extractor.parameters()))
-    assert all(model.predict(env.reset(seed=seed)[0], deterministic=True)[0] == env.side for seed in range(10))
+    assert all(
+        model.predict(env.reset(seed=seed)[0], deterministic=True)[0] == env.side for seed in range(10)
+    )
 
 
 def test_the_list_of_encoders_gives_sizes_and_says_what_does_not_fit(capsys):

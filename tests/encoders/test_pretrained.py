@@ -40,7 +40,12 @@ def known():
 def pretrained(known):
     early = {k: v for k, v in known.state_dict().items() if not k.startswith(("layer3", "layer4"))}
     safetensors.torch.save_file(early, "known.safetensors")
-    return ("arm=camera", "encoder=resnet18_pretrained", "encoder.weights=known.safetensors", "encoder.stages=2")
+    return (
+        "arm=camera",
+        "encoder=resnet18_pretrained",
+        "encoder.weights=known.safetensors",
+        "encoder.stages=2",
+    )
 
 
 def from_hub(repository):
@@ -68,7 +73,9 @@ def test_frozen_stages_stay_bit_identical_and_the_others_learn(known, pretrained
     assert all(a.equal(b) for a, b in zip(second.buffers(), known.layer2.buffers(), strict=True))
 
 
-@pytest.mark.parametrize("more", [(), ("encoder.frozen=1", "network.shared_critic=false", "network.memory=gru")])
+@pytest.mark.parametrize(
+    "more", [(), ("encoder.frozen=1", "network.shared_critic=false", "network.memory=gru")]
+)
 def test_caching_runs_the_backbone_once_per_frame_and_learns_the_same(pretrained, more):
     outcomes = {}
     for cache in ("true", "false"):
@@ -113,7 +120,9 @@ def test_each_frame_of_a_stack_passes_the_backbone_by_itself(known, pretrained):
         return TorchvisionResNet(spec, 8, weights="known.safetensors", stages=1, frozen=True).frozen(frames)
 
     frames = torch.rand(2, 6, 16, 16)
-    assert torch.allclose(features(frames), torch.cat([features(frames[:, :3]), features(frames[:, 3:])], 1), atol=1e-5)
+    assert torch.allclose(
+        features(frames), torch.cat([features(frames[:, :3]), features(frames[:, 3:])], 1), atol=1e-5
+    )
     assert torch.allclose(features(frames[:, :1]), features(frames[:, [0, 0, 0]]), atol=1e-5)
 
 
@@ -132,7 +141,10 @@ def test_resize_is_torchs_antialiased_one(size):
         ({"weights": "imagenet"}, "neither a .safetensors file nor"),
         ({"weights": "torn.safetensors"}, "Cannot read the weights"),
         ({"weights": "known.safetensors", "stages": 3}, r"layer3.0.conv1.weight is missing"),
-        ({"weights": "known.safetensors", "stages": 1, "depth": 50}, r"is \[64, 64, 3, 3\], expected \[64, 64, 1, 1\]"),
+        (
+            {"weights": "known.safetensors", "stages": 1, "depth": 50},
+            r"is \[64, 64, 3, 3\], expected \[64, 64, 1, 1\]",
+        ),
     ],
 )
 def test_missing_weights_are_an_error_and_never_random_ones(pretrained, options, message):
@@ -149,7 +161,7 @@ def test_timm_builds_only_from_its_own_list(name):
 
 def test_timm_refuses_another_models_weights(pretrained):
     config = {"_target_": "visenc.encoders.Timm", "name": "resnet18", "weights": "known.safetensors"}
-    with pytest.raises(VisencError, match="lack layer3.0.conv1.weight"):
+    with pytest.raises(VisencError, match=r"lack layer3.0.conv1.weight"):
         build_encoder(config, CAMERA, 8)
 
 
@@ -159,7 +171,10 @@ def test_hub_weights_give_torchvisions_features_through_both_libraries():
     net.load_state_dict(safetensors.torch.load_file(from_hub(source)))
     frames = torch.rand(2, 3, 32, 32)
     expected = torch.nn.Sequential(*list(net.children())[:-2])(STANDARDIZE(frames))
-    ours = TorchvisionResNet(CAMERA, 8, weights=source, frozen=True), Timm(CAMERA, 8, "resnet18.a1_in1k", source)
+    ours = (
+        TorchvisionResNet(CAMERA, 8, weights=source, frozen=True),
+        Timm(CAMERA, 8, "resnet18.a1_in1k", source),
+    )
     assert all(torch.allclose(encoder.frozen(frames), expected, atol=1e-4) for encoder in ours)
 
 
@@ -186,7 +201,10 @@ def test_an_earlier_runs_encoder_is_reused_on_another_task(frozen):
     shutil.rmtree("first")
     reused = load_run("second").policy.fusion.branches[0].encoder
     assert same(reused, earlier) == frozen
-    assert all(torch.allclose(a, b, atol=1e-3) for a, b in zip(reused.parameters(), earlier.parameters(), strict=True))
+    assert all(
+        torch.allclose(a, b, atol=1e-3)
+        for a, b in zip(reused.parameters(), earlier.parameters(), strict=True)
+    )
 
 
 def test_reuse_that_cannot_work_is_refused():

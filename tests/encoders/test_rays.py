@@ -63,7 +63,11 @@ def test_one_hot_mlp_is_the_plain_one_and_needs_no_layout():
 def test_encoders_that_unpack_tags_get_them_unstandardised():
     spec = fan(RayLayout(1, ("a",)))
     encoders = [RayMLP(spec, 8), RayMLP(spec, 8, tags="id"), RayConv(spec, 8)]
-    assert [SensorEncoder(spec, e, normalize=True).normalizer is None for e in encoders] == [False, True, True]
+    assert [SensorEncoder(spec, e, normalize=True).normalizer is None for e in encoders] == [
+        False,
+        True,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("name", ["conv", "attention"])
