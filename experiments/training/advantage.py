@@ -5,7 +5,6 @@
 
 import numpy as np
 
-from visenc.experiments.envs.arena.jit import kernel
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.training.rollout import NONE
 
@@ -21,30 +20,31 @@ def advantages(rows: Array, used: Array, gamma: float, lambd: float, time_horizo
     surprise = rows["reward"] + np.float32(gamma) * next_value - value
     if time_horizon:
         successor[(rows["age"] + 1) % time_horizon == 0] = NONE
-    return _discounted_sums(surprise, successor, used, gamma * lambd)
+    return _sums_along(surprise, successor, used, gamma * lambd)
 
 
 def cut_sequences(rows: Array, used: Array, length: int) -> Array:
     """int64 [len(used)]: each row's sequence, a stretch of at most `length` decisions of one episode."""
-    return _number_chains(rows["next"].copy(), used, length)
+    before = np.full(len(rows) + 1, NONE)  # the last entry takes the links to NONE
+    before[rows["next"][used]] = used
+    earlier = _sums_along(np.ones(len(rows), np.int64), before[:-1], used, 1) - 1
+    starts = earlier % length == 0
+    numbers = np.zeros(len(rows), np.int64)
+    numbers[used[starts]] = np.arange(starts.sum())
+    before[used[starts]] = NONE
+    return _sums_along(numbers, before[:-1], used, 1)
 
 
-@kernel
-def _discounted_sums(terms: Array, successor: Array, used: Array, discount: float) -> Array:
-    sums = np.zeros(len(terms), np.float32)
-    for row in used[::-1]:
-        sums[row] = terms[row] + (discount * sums[successor[row]] if successor[row] != NONE else 0.0)
-    return sums[used]
+def _sums_along(terms: Array, links: Array, used: Array, discount: float) -> Array:
+    """For each used row, its term plus the discounted terms of the used rows that its links lead through.
 
-
-@kernel
-def _number_chains(successor: Array, used: Array, length: int) -> Array:
-    chain, position = np.full(len(successor), NONE), np.zeros(len(successor), np.int64)
-    count = 0
-    for row in used:
-        if chain[row] == NONE:
-            chain[row] = count
-            count += 1
-        if successor[row] != NONE and position[row] + 1 < length:
-            chain[successor[row]], position[successor[row]] = chain[row], position[row] + 1
-    return chain[used]
+    Every pass doubles the stretch that a row has summed, so a few whole-array operations replace a loop.
+    """
+    end = len(used)  # one more entry, which holds 0 and links to itself
+    place = np.full(len(terms) + 1, end)
+    place[used] = np.arange(end)
+    sums, onward = np.append(terms[used], terms.dtype.type(0)), np.append(place[links[used]], end)
+    while (onward != end).any():
+        sums += discount * sums[onward]
+        onward, discount = onward[onward], discount * discount
+    return sums[:end]

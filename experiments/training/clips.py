@@ -7,8 +7,8 @@ from PIL import Image
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env, fresh_arrays
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.envs.pictures import draw_observation
+from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import Player, PolicyPlayer
 from visenc.experiments.training.files import write_whole
 from visenc.experiments.training.trained import load_run, refuse_foreign_env
@@ -54,7 +54,7 @@ def episode_gif(run: str | Path, world: int = 0, *, trust: bool = False) -> Path
     config = trained.config
     if not trust:
         refuse_foreign_env(config, Path(run))
-    with make_env(config.env, config.eval.split, config.eval.seed + world) as env:
+    with open_env(config.env, config.eval.split, config.eval.seed + world) as env:
         frames = record_episode(
             env, PolicyPlayer(trained.actor(), config.eval.deterministic, config.seed), 300
         )

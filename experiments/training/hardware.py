@@ -5,10 +5,9 @@ import functools
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import numba
 import psutil
 import torch
 from torch import Tensor
@@ -67,17 +66,19 @@ def device_name(device: torch.device) -> str:
 
 
 @contextmanager
-def limit_threads(count: int | None) -> Iterator[None]:
-    """torch and numba take turns, so both get all `count` threads."""
-    before = torch.get_num_threads(), numba.get_num_threads()
-    count = count or before[0]
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(count)
-    try:
+def limit_threads(count: int | None, arena: bool = True) -> Iterator[None]:
+    """torch and the arena's numba take turns, so both get all `count` threads."""
+    before = torch.get_num_threads()
+    count = count or before
+    with ExitStack() as restore:
+        restore.callback(torch.set_num_threads, before)
+        if arena:
+            import numba  # over 100 MB, which other environments are spared
+
+            restore.callback(numba.set_num_threads, numba.get_num_threads())
+            numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        torch.set_num_threads(count)
         yield
-    finally:
-        numba.set_num_threads(before[1])
-        torch.set_num_threads(before[0])
 
 
 @functools.cache

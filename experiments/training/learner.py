@@ -11,7 +11,6 @@ import torch
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env
-from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.budget import Spent
 from visenc.experiments.training.collector import Collector
 from visenc.experiments.training.evaluation import summarize
@@ -46,11 +45,6 @@ class Learner:
             self.collector.restore(state["collector"])
         else:
             self.collector.start(self.spent.steps)
-        # Compile now, so that it is not on the training clock.
-        rows, nothing = self.collector.rollout.rows, np.empty(0, np.int64)
-        advantages(rows, nothing, 0.0, 0.0, None)
-        if self.setup.actor.policy.state_size:
-            cut_sequences(rows, nothing, 1)
 
     def state(self) -> dict[str, Any]:
         return {

@@ -10,6 +10,7 @@ import importlib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -56,7 +57,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 def _take(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"mlagents_envs.{module}"), name)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of distutils
+        return getattr(importlib.import_module(f"mlagents_envs.{module}"), name)
 
 
 def _message(module: str, name: str) -> Any:
