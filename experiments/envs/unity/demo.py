@@ -54,6 +54,8 @@ class Demo:
             values = [*given.continuous_actions, *given.discrete_actions] or given.vector_actions_deprecated[
                 :
             ]
+            if not values and row == len(self.records) - 1:  # an old recording can end without one
+                continue
             if len(values) != spec.continuous + len(spec.branches):
                 raise VisencError(
                     f"Record {row} of '{self.name}' has {len(values)} actions, unlike its behaviour."

@@ -45,7 +45,7 @@ def survey_scene(config: UnityConfig, seed: int, steps: int) -> tuple[list[Sight
                 sighting.warnings.append(
                     f"'{sensor.spec.name}' showed one flat colour throughout. Is it rendering?"
                 )
-    return [sighting for _, _, sighting in behaviors.values()], sorted(stats)
+    return [behaviors[name][2] for name in sorted(behaviors)], sorted(stats)
 
 
 def survey_demo(demo: Demo) -> Sighting:

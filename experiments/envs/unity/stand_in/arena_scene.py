@@ -15,8 +15,9 @@ _UNITY_NAMES = {"image": "CameraSensor", "rays": "RayPerceptionSensor", "vector"
 
 class ArenaScene(Scene):
     def __init__(self, config: ArenaConfig, kinds: Sequence[str], received: Received) -> None:
+        self.seed = received.seed % 2**32
         count = config.num_worlds * max(received.num_areas, 1)
-        self._arena = Arena(config.model_copy(update={"num_worlds": count}), "train", received.seed % 2**32)
+        self._arena = Arena(config.model_copy(update={"num_worlds": count}), "train", self.seed)
         self._sensors = [sensor for sensor in self._arena.spec.sensors if sensor.kind in kinds]
         self._sink = fresh_arrays(self._sensors)
         self._name = config.name.title().replace("_", "") + "?team=0"
