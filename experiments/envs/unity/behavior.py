@@ -120,7 +120,7 @@ class Behavior:
     def decode(self, infos: Sequence[Proto], out: Mapping[str, Array]) -> None:
         """Only the sensors in `out` are touched."""
         records = [info.observations for info in infos] if out else []
-        if any(len(record) != len(self.sensors) for record in records):
+        if set(map(len, records)) - {len(self.sensors)}:
             raise VisencError(
                 f"The agents of '{self.name}' differ in their number of sensors. Give all the same."
             )

@@ -5,15 +5,19 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from visenc.encoders.specs import RayLayout, SensorKind, SensorSpec
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.envs.unity import official, png
+from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import Layout, SensorConfig
 from visenc.experiments.envs.unity.official import Proto
+
+if TYPE_CHECKING:
+    from visenc.experiments.envs.unity.png import Png
 
 MAX_VALUES = 2**26  # in one observation
 
@@ -40,7 +44,7 @@ class Sensor:
         try:
             if out.size:
                 self._decode(observations, out)
-        except (ValueError, OSError) as error:
+        except ValueError as error:
             raise VisencError(
                 f"Cannot read an observation of {self.spec}: {error}. "
                 "All agents of one behaviour need the same sensors, of the same sizes."
@@ -68,7 +72,7 @@ class ImageSensor(Sensor):
     def _decode(self, observations: Sequence[Proto], out: Array) -> None:
         if observations[0].compression_type == official.PNG:
             for observation, frame in zip(observations, out, strict=True):
-                self._decode_png(observation.compressed_data, frame)
+                self._decode_png(_pngs(observation), frame)
             return
         values = _floats(observations, math.prod(self.spec.shape))
         low, high = values.min(), values.max()
@@ -83,16 +87,19 @@ class ImageSensor(Sensor):
             values = values.reshape(-1, *self.spec.shape).transpose(0, 2, 3, 1)
         out[:] = values.reshape(out.shape) * np.float32(255) + np.float32(0.5)
 
-    def _decode_png(self, content: bytes, frame: Array) -> None:
-        parts: list[Array] = []
-        for part in png.split(content):
-            if (part.height, part.width) != frame.shape[:2]:
-                raise ValueError(f"its PNG is {part.height}x{part.width}")
-            if 3 * len(parts) < self._needed:
-                parts.append(part.decode())
+    def _decode_png(self, parts: Sequence["Png"], frame: Array) -> None:
         if 3 * len(parts) < self._needed or not all(self._sources):
             raise ValueError(f"its {len(parts)} PNGs do not fill its channels")
-        decoded = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+        for part in parts:
+            if (part.height, part.width) != frame.shape[:2]:
+                raise ValueError(f"its PNG is {part.height}x{part.width}")
+        if self._in_order and frame.shape[2] == 3 and frame.flags.c_contiguous:
+            parts[0].decode(frame)
+            return
+        planes = np.empty((len(parts), *frame.shape[:2], 3), np.uint8)
+        for part, plane in zip(parts, planes, strict=True):
+            part.decode(plane)
+        decoded = np.concatenate(planes, axis=2)
         if self._in_order:
             frame[:] = decoded[..., : frame.shape[2]]
             return
@@ -103,15 +110,20 @@ class ImageSensor(Sensor):
             frame[..., channel] = (total + len(sources) // 2) // len(sources)
 
 
+def _pngs(observation: Proto) -> list["Png"]:
+    from visenc.experiments.envs.unity.png import split  # loads numba, which a scene without images is spared
+
+    return list(split(observation.compressed_data))
+
+
 def _floats(observations: Sequence[Proto], count: int) -> Array:
-    """float32 [n * count]. Serialised, a list of floats is a short header and then the very bytes we want."""
-    parts = []
-    for observation in observations:
-        floats = observation.float_data
-        if len(floats.data) != count:
-            raise ValueError(f"it has {len(floats.data)} values, not {count}")
-        parts.append(floats.SerializeToString()[-4 * count :])
-    return np.frombuffer(b"".join(parts), "<f4")
+    """float32 [n, count]. Serialised, a list of floats is a short header and then the very bytes we want."""
+    parts = [observation.float_data.SerializeToString() for observation in observations]
+    header = 1 + -(-(4 * count).bit_length() // 7)  # a tag, and the length as a varint
+    if set(map(len, parts)) != {header + 4 * count}:
+        sizes = {len(observation.float_data.data) for observation in observations} - {count}
+        raise ValueError(f"it has {', '.join(map(str, sizes))} values, not {count}")
+    return np.ndarray((len(parts), count), "<f4", b"".join(parts), header, (header + 4 * count, 4))
 
 
 def read_sensors(
@@ -210,8 +222,8 @@ def _layout_from_sizes(observation: Proto, name: str) -> Layout:
     fits = first <= _MOST_CHANNELS, last <= _MOST_CHANNELS
     if observation.compression_type == official.PNG:
         try:
-            size = next(png.split(observation.compressed_data))[:2]
-        except (ValueError, StopIteration):
+            size = _pngs(observation)[0][:2]
+        except (ValueError, IndexError):
             raise VisencError(f"Sensor '{name}' says that it is compressed, but sends no PNG.") from None
         fits = size == (middle, last), size == (first, middle)
     if fits[0] == fits[1]:

@@ -104,6 +104,23 @@ def test_grey_is_the_mean_and_stacks_follow_the_mapping():
     assert decode(grids)[0, 0].tolist() == [10, 20, 255, 255]
 
 
+@given(seed=st.integers(0, 99), filters=st.lists(st.integers(0, 4), min_size=1, max_size=12))
+def test_every_row_filter_is_undone_as_pillow_does(seed, filters):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    # Small differences as well, since ties between neighbours are where Paeth's rule is subtle.
+    rows = np.random.default_rng(seed).integers(
+        0, 3 if seed % 2 else 256, (len(filters), 1 + 3 * 40), np.uint8
+    )
+    rows[:, 0] = filters
+    stream = zlib.compress(rows.tobytes())
+    content = png(noise(len(filters), 40, 3))[:33]
+    content += chunk(b"IDAT" + stream[:9]) + chunk(b"IDAT" + stream[9:]) + chunk(b"IEND")
+    sent = compressed((3, len(filters), 40), content, dimension_properties=(1, 2, 2))
+    np.testing.assert_array_equal(decode(sent), Image.open(io.BytesIO(content)))
+
+
 def test_other_kinds_of_png_and_a_signature_inside_one():
     frame = noise(5, 6, 3)
     np.testing.assert_array_equal(decode(compressed((3, 5, 6), png(frame, "RGBA"))), frame)
