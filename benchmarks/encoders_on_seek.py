@@ -32,8 +32,8 @@ CELLS = {
     "match3": f"encoder=match3 {frame(12)}",
     "resnet18_pretrained": f"encoder=resnet18_pretrained {frame(32)} budget.steps=61440",
     "resnet18": f"encoder=resnet18 {DEEP}",
-    "resnet34": f"encoder=resnet34 {DEEP}",
-    "resnet50": f"encoder=resnet50 {DEEP}",
+    "resnet34": f"encoder=resnet34 encoder.stages=2 {DEEP}",
+    "resnet50": f"encoder=resnet50 encoder.stages=2 {DEEP}",
 }
 
 if __name__ == "__main__":

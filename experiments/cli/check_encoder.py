@@ -22,8 +22,9 @@ def main(arguments: list[str]) -> int:
     overrides = [_as_override(text) for text in args.overrides]
     config = Composer(args.config_dir).run_config(overrides)
 
-    from visenc.encoders.checks import check_contract
+    from visenc.encoders.checks import Finding, check_contract
     from visenc.encoders.fusion import CONFIG_KEYS
+    from visenc.experiments.export.exporter import export_fault
 
     named = {text.lstrip("+").partition("=")[0].partition(".")[0] for text in overrides}
     kinds = [kind for kind, key in CONFIG_KEYS.items() if key in named]
@@ -33,7 +34,9 @@ def main(arguments: list[str]) -> int:
     for kind in kinds:
         spec, encoder, width = sensor_of(kind, args), config.encoders[kind], config.network.hidden_units
         print(f"{encoder.get('_target_')} on {spec}")
-        for check, fault in check_contract(encoder, spec, width):
+        findings = check_contract(encoder, spec, width)
+        findings.append(Finding("export", export_fault(encoder, spec, config.network)))
+        for check, fault in findings:
             print(f"  {check:22}{'ok' if fault is None else f'FAILED: {fault}'}")
             failed |= fault is not None
     return int(failed)

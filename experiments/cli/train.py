@@ -46,11 +46,11 @@ def _train_one(composer: Composer, overrides: list[str]) -> int:
     from visenc.experiments.training.progress import Progress, score_text
 
     def job(_: object) -> VisencError | None:
-        from visenc.experiments.training.run import run
+        from visenc.experiments.studies.exports import run_and_export
 
         try:
             with chdir(origin):  # whatever hydra.job.chdir says, paths mean what they did when typed
-                run(config, [Progress()])
+                run_and_export(config, [Progress()])
         except VisencError as error:
             return error  # raised, Hydra would add lines of its own
         return None

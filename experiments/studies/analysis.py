@@ -13,7 +13,7 @@ from visenc.experiments.studies import statistics
 from visenc.experiments.studies.audit import FEWEST_SEEDS, Difference, Finding, audit, differences
 from visenc.experiments.studies.baseline import Baseline, read_baselines
 from visenc.experiments.studies.manifest import read_manifest, references_file
-from visenc.experiments.studies.records import Run, read_runs
+from visenc.experiments.studies.records import Run, game_cost, read_runs
 from visenc.experiments.studies.statistics import Estimate, Scores
 from visenc.experiments.studies.verdict import Comparison, compare_pairs, verdict
 from visenc.experiments.training.files import read_json
@@ -170,6 +170,7 @@ def _summary_rows(task: TaskResults) -> list[dict[str, Any]]:
                 row["solved_runs"] = int(np.isfinite(times).sum())
             for key in ("steps", "updates", "train_seconds", "steps_per_second", "flops", "parameters"):
                 row[key] = float(np.median([run.result[key] for run in runs]))
+            row |= game_cost(runs)
         rows.append(row)
     for arm, name, score in (
         ("random", "random policy", task.random),

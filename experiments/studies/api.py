@@ -30,11 +30,14 @@ def compose(
 
 def train(config: RunConfig | Sequence[str] = (), *, quiet: bool = False) -> Result:
     """Train one run, or resume it, or return it if it is finished. The result also has its `run_dir`."""
-    from visenc.experiments.training.run import run
+    from visenc.experiments.studies.exports import run_and_export
 
     if not isinstance(config, RunConfig):
         config = compose(config)
-    return {**run(config, [] if quiet else [Progress()]), "run_dir": str(RunFolder.of(config).path)}
+    return {
+        **run_and_export(config, [] if quiet else [Progress()]),
+        "run_dir": str(RunFolder.of(config).path),
+    }
 
 
 def compare(

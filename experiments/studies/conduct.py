@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
+from visenc.experiments.studies.exports import record_game_costs
 from visenc.experiments.studies.launch import launch, runs_here, side_by_side
 from visenc.experiments.studies.manifest import check_study_folder, write_manifest
 from visenc.experiments.studies.plan import Plan
@@ -31,6 +32,7 @@ def conduct(plan: Plan, command: str, quiet: bool = False) -> None:
     _run_unfinished(plan, runs, "runs", command, facts, quiet)
     if not study.dry_run:
         record_references(plan.folder, runs)
+        record_game_costs(runs)
 
 
 def _run_unfinished(

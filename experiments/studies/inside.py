@@ -17,8 +17,8 @@ from visenc.encoders.specs import SensorSpec
 from visenc.encoders.weights import architecture_only
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.consistency import divergence
+from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import PolicyPlayer
 from visenc.experiments.training.recording import Recorder, Recording, record
 from visenc.experiments.training.trained import TrainedRun, load_run, refuse_foreign_env
@@ -158,7 +158,7 @@ def _play(
         refuse_foreign_env(config, Path(str(config.run_dir)))
     player = PolicyPlayer(trained.actor(), config.eval.deterministic, config.seed)
     sensors = tuple(dict.fromkeys(trained.policy.sensors + more))
-    with make_env(config.env, config.eval.split, config.eval.seed) as env:
+    with open_env(config.env, config.eval.split, config.eval.seed) as env:
         return record(env, Recorder(player, env.spec.actions, sensors, agents, decisions))
 
 

@@ -38,7 +38,7 @@ class _Jobs:
     quiet: bool
 
     def __call__(self, job: DictConfig) -> None:
-        from visenc.experiments.training.run import run
+        from visenc.experiments.studies.exports import run_and_export
 
         config = self.runs[job.job]
         extend_import_path(self.import_paths)
@@ -47,7 +47,7 @@ class _Jobs:
         with chdir(self.origin), self._share_of_machine(config) as config:
             folder = RunFolder.of(config)
             try:
-                run(config, [] if self.quiet else [progress])
+                run_and_export(config, [] if self.quiet else [progress])
             except (
                 Exception
             ) as error:  # the other jobs go on; this one is retried when the command is repeated

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from visenc.errors import VisencError
 from visenc.experiments.studies.manifest import read_manifest
 from visenc.experiments.studies.statistics import Scores
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.files import read_json
 from visenc.experiments.training.run_folder import TUNING_FOLDER, Result, RunFolder, find_runs
 
 CURVE_POINTS = 60
 MEASURES = ("return_mean", "success_rate")
+GAME_COSTS = ("model_bytes", "latency_ms_1", "latency_ms_16", "latency_ms_128")
 
 # A swept key under these changes the question, so only runs that agree on it are compared.
 _CONDITIONS = ("env.", "budget.", "eval.")
@@ -110,6 +113,15 @@ def smooth_curve(metrics: Sequence[Mapping[str, Any]], flops_per_step: float) ->
                 weights, starts
             )
     return curve
+
+
+def game_cost(runs: Sequence[Run]) -> dict[str, float]:
+    """Of the exported model, from the first run that has it measured: seeds share their architecture."""
+    for run in runs:
+        with suppress(VisencError, KeyError, TypeError, ValueError):
+            cost = read_json(RunFolder(run.path).game_cost_file)
+            return {key: float(cost[key]) for key in GAME_COSTS}
+    return {}
 
 
 def runs_table(runs: Sequence[Run]) -> pd.DataFrame:

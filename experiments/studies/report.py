@@ -33,6 +33,7 @@ def write_report(study: Study) -> Path:
     for index, task in enumerate(study.tasks, 1):
         name = f"{index}-{folder_name(task.name)}"
         section: dict[str, Any] = {"task": task, "table": tables.task_table(study, task), "clips": {}}
+        section["game_cost"] = tables.game_cost_table(study, task)
         section["baselines"] = tables.baseline_lines(study, task)
         if any(task.finished.values()):
             section["curves"] = _figure(folder, f"{name}-curves", partial(plots.curves_figure, study, task))

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from visenc.experiments.studies.analysis import Study, TaskResults
+from visenc.experiments.studies.records import GAME_COSTS
 from visenc.experiments.studies.verdict import number
 from visenc.experiments.training.files import FORMAT_VERSION
 
@@ -32,6 +33,20 @@ def task_table(study: Study, task: TaskResults) -> list[list[str]]:
     cells = [_cells({str(key): value for key, value in row.items()}, task) for row in rows]
     header = [name for name in cells[0] if any(row[name] != "-" for row in cells)]
     return [header, *([row[name] for name in header] for row in cells)]
+
+
+def game_cost_table(study: Study, task: TaskResults) -> list[list[str]]:
+    """A header, then a row for each contender whose model was measured. Empty if none was."""
+    rows = [
+        [
+            row["contender"],
+            f"{row['model_bytes'] / 1e6:,.2f}",
+            *(f"{row[key]:,.2f}" for key in GAME_COSTS[1:]),
+        ]
+        for row in study.summary[study.summary["task"] == task.name].to_dict("records")
+        if not math.isnan(row.get("model_bytes", math.nan))
+    ]
+    return rows and [["Contender", "Model, MB", "1 agent, ms", "16 agents, ms", "128 agents, ms"], *rows]
 
 
 def baseline_lines(study: Study, task: TaskResults) -> list[str]:

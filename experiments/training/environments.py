@@ -6,7 +6,7 @@ from visenc.experiments.envs.interface import Env, EnvSpec, Split
 from visenc.experiments.envs.make import make_env
 from visenc.experiments.envs.players import Player
 from visenc.experiments.training.evaluation import PolicyPlayer
-from visenc.experiments.training.trained import load_run
+from visenc.experiments.training.trained import TrainedRun, load_run
 
 
 def open_env(config: EnvConfig, split: Split, seed: int) -> Env:
@@ -20,13 +20,17 @@ def _open_run(path: str, spec: EnvSpec, seed: int) -> Player:
         raise VisencError(
             f"env.others takes zeros, random or a run with visenc's own encoders. {error}"
         ) from None
+    check_fit(run, spec, f"env.others: {path}")
+    return PolicyPlayer(run.actor(), deterministic=False, seed=seed)
+
+
+def check_fit(run: TrainedRun, spec: EnvSpec, name: str) -> None:
     offered = {(sensor.name, sensor.shape) for sensor in spec.sensors}
     needed = run.policy.sensors
     if run.env_spec.actions != spec.actions or any(
         (sensor.name, sensor.shape) not in offered for sensor in needed
     ):
         raise VisencError(
-            f"env.others: {path} was trained for another behaviour. It reads {', '.join(map(str, needed))} and acts "
+            f"{name} was trained for another behaviour. It reads {', '.join(map(str, needed))} and acts "
             f"with {run.env_spec.actions}; this one has {', '.join(map(str, spec.sensors))} and {spec.actions}."
         )
-    return PolicyPlayer(run.actor(), deterministic=False, seed=seed)

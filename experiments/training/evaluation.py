@@ -39,12 +39,16 @@ class PolicyPlayer:
         self._agents = AgentTable(("memory", "f4", (actor.policy.state_size,)))
         actor.policy.eval()
 
+    @property
+    def memory(self) -> Array:
+        return self._agents.records["memory"]
+
     def act(self, report: Report) -> Actions:
         self._agents.make_room(report)
         self._agents.advance(report)
         if not len(report.agents):
             return Actions.zeros(0, self._actor.policy.actions)
-        memory = self._agents.records["memory"]
+        memory = self.memory
         observations = {s.name: upload(report.observations[s.name], self._actor.device) for s in self.sensors}
         decisions = self._actor.decide(observations, report.allowed, memory[report.agents], self._rng)
         memory[report.agents] = decisions.memory

@@ -43,9 +43,9 @@ def write_whole(path: Path, content: bytes | str) -> None:
                 partial.unlink()
 
 
-def write_json(path: Path, values: Mapping[str, Any]) -> None:
+def write_json(path: Path, values: Mapping[str, Any], indent: int | None = 2) -> None:
     write_whole(
-        path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2, allow_nan=False) + "\n"
+        path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=indent, allow_nan=False) + "\n"
     )
 
 

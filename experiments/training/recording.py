@@ -1,22 +1,28 @@
 """Real observations of a few agents, kept in order, for replaying through a policy later."""
 
+import io
 import math
+import zipfile
+import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from visenc.encoders.specs import ActionSpec, SensorSpec
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Actions, Array, Env, Observations, Report, fresh_arrays
+from visenc.experiments.envs.players import Player
 from visenc.experiments.training.agents import AgentTable
-from visenc.experiments.training.evaluation import Player
+from visenc.experiments.training.files import FORMAT_VERSION, check_version, write_whole
 from visenc.experiments.training.rollout import observation_bytes
 
 MAX_BYTES = 64 << 20
 _MAX_WAIT = 1024  # further decisions, for an episode to end
 _AFTER_THE_END = 4
 _MAX_IDLE_REPORTS = 10_000
+_COLUMNS = ("agents", "first", "allowed")
 
 
 class Recording(NamedTuple):
@@ -36,6 +42,19 @@ class Recording(NamedTuple):
         return Recording(self.agents[index], self.first[index], self.allowed[index], observations)
 
 
+def rows_of(
+    report: Report, table: AgentTable, sensors: Sequence[SensorSpec], actions: ActionSpec
+) -> Recording:
+    """The decisions that `report` asks for. `table` must have seen every report before it."""
+    table.make_room(report)
+    table.advance(report)
+    allowed = (
+        np.ones((len(report.agents), actions.choices), bool) if report.allowed is None else report.allowed
+    )
+    observations = {sensor.name: report.observations[sensor.name] for sensor in sensors}
+    return Recording(report.agents, table.records["age"][report.agents] == 1, allowed, observations)
+
+
 class Recorder:
     """Plays as `player` does, and keeps `decisions` rows of the first few `agents`. If no episode has ended by
     then, it follows one of them across its end."""
@@ -49,7 +68,7 @@ class Recorder:
         decisions: int = 256,
     ) -> None:
         self.sensors = player.sensors if sensors is None else sensors
-        self._player, self._choices, self._wanted = player, actions.choices, agents
+        self._player, self._actions, self._wanted = player, actions, agents
         self.limit = min(
             decisions + _MAX_WAIT, math.ceil(MAX_BYTES / max(observation_bytes(self.sensors), 1))
         )
@@ -70,21 +89,13 @@ class Recorder:
         return self._player.act(report)
 
     def _keep(self, report: Report) -> None:
-        self._table.make_room(report)
-        self._table.advance(report)
         if self._count < self._decisions:
             new = [agent for agent in report.agents.tolist() if agent not in self._followed]
             self._followed += new[: self._wanted - len(self._followed)]
         else:
             del self._followed[1:]
-        allowed = (
-            np.ones((len(report.agents), self._choices), bool) if report.allowed is None else report.allowed
-        )
-        first = self._table.records["age"][report.agents] == 1
-        observations = {sensor.name: report.observations[sensor.name] for sensor in self.sensors}
-        part = Recording(report.agents, first, allowed, observations).rows(
-            np.isin(report.agents, self._followed)
-        )
+        rows = rows_of(report, self._table, self.sensors, self._actions)
+        part = rows.rows(np.isin(report.agents, self._followed))
         self._parts.append(part)
         self._count += len(part.agents)
         if self._seen.intersection(part.agents[part.first].tolist()):
@@ -110,3 +121,29 @@ def record(env: Env, recorder: Recorder) -> Recording:
             break
         report = env.step(actions, sink)
     return recorder.recording()
+
+
+def save_recording(path: Path, recording: Recording) -> None:
+    """A NumPy archive. Sensors go by position, since their names may not be fit for files."""
+    arrays: dict[str, Any] = dict(zip(_COLUMNS, recording, strict=False))
+    content = io.BytesIO()
+    np.savez_compressed(content, *recording.observations.values(), format_version=FORMAT_VERSION, **arrays)
+    write_whole(path, content.getvalue())
+
+
+def load_recording(path: Path, sensors: Sequence[SensorSpec], actions: ActionSpec) -> Recording:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if sum(entry.file_size for entry in file.zip.infolist()) > 16 * MAX_BYTES:
+                raise ValueError("it is too large")
+            check_version({"format_version": int(file["format_version"])}, path)
+            agents, first, allowed = (file[name] for name in _COLUMNS)
+            observations = {spec.name: file[f"arr_{index}"] for index, spec in enumerate(sensors)}
+        shapes = [first.shape, allowed.shape, *(values.shape for values in observations.values())]
+        if shapes != [
+            (len(agents), *row) for row in [(), (actions.choices,), *(s.stored_shape for s in sensors)]
+        ]:
+            raise ValueError("it is of another policy")
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise VisencError(f"Cannot use {path}: {error}. Remove it, and the game is played anew.") from None
+    return Recording(np.unique(agents, return_inverse=True)[1], first, allowed, observations)

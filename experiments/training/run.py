@@ -21,6 +21,7 @@ from visenc.experiments.training.files import write_json, write_whole
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
 from visenc.experiments.training.learner import Learner
 from visenc.experiments.training.provenance import hardware, provenance
+from visenc.experiments.training.recording import Recorder, save_recording
 from visenc.experiments.training.run_folder import Result, RunFolder, blank_result, explain
 from visenc.experiments.training.setup import Setup, prepare
 from visenc.experiments.training.stopping import stoppable
@@ -80,7 +81,7 @@ class _Sitting:
             learner.env.close()
             with open_env(config.env, config.eval.split, config.eval.seed) as env:
                 player = PolicyPlayer(self._setup.actor, config.eval.deterministic, config.seed)
-                score = evaluate(env, player, config.eval)
+                score = self._score(env, player)
                 for warning in env.take_stats().warnings:
                     self._warn(warning)
                 if config.clip:
@@ -115,6 +116,16 @@ class _Sitting:
             for warning in learner.warnings + self._advice():
                 self._warn(warning)
         self._save()
+
+    def _score(self, env: Env, player: PolicyPlayer) -> dict[str, Any]:
+        config = self._setup.config
+        if config.env.kind != "unity":
+            return evaluate(env, player, config.eval)
+        # Kept, so that an export can be checked on real observations without the game.
+        recorder = Recorder(player, env.spec.actions)
+        score = evaluate(env, recorder, config.eval)
+        save_recording(self._folder.recording_file, recorder.recording())
+        return score
 
     def _record_clip(self, env: Env) -> None:
         if any(sensor.kind == "image" or sensor.rays for sensor in env.spec.sensors):

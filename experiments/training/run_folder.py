@@ -60,6 +60,9 @@ class RunFolder:
         self.result_file = self.path / "result.json"
         self.log_file = self.path / "run.log"
         self.clip_file = self.path / "clip.gif"
+        self.recording_file = self.path / "observations.npz"
+        self.model_file = self.path / "policy.onnx"
+        self.game_cost_file = self.path / "game_cost.json"
         self.checkpoints = self.path / "checkpoints"
 
     @classmethod

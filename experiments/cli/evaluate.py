@@ -1,0 +1,57 @@
+"""`visenc evaluate`: a run or an ML-Agents ONNX model plays, or follows a recording."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "visenc evaluate",
+        description="Score a run or an ONNX model. The exit status is 1 if something is flagged.",
+    )
+    parser.add_argument("model", type=Path, metavar="RUN | FILE.onnx")
+    parser.add_argument("what", nargs="*", metavar="FILE.demo | key=value", help="such as env.time_scale=1")
+    parser.add_argument("--trust", action="store_true", help="let the run name code or a game outside visenc")
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
+    args = parser.parse_intermixed_args(arguments)
+    demos = [word for word in args.what if word.lower().endswith(".demo")]
+    if len(demos) > 1:
+        parser.error("give at most one recording")
+
+    from visenc.experiments.studies.composer import Composer
+    from visenc.experiments.studies.rescoring import rescore
+
+    overrides, demo = [word for word in args.what if word not in demos], Path(demos[0]) if demos else None
+    score = rescore(args.model, overrides, Composer(args.config_dir), demo, args.trust)
+    print(*(_demo_lines(score) if demo else _play_lines(score)), sep="\n")
+    for warning in score["warnings"]:
+        print(f"Warning: {warning}")
+    print(*score["flags"] or ["No NaN, runaway memory or stuck agent."], sep="\n")
+    return int(bool(score["flags"]))
+
+
+def _play_lines(score: dict[str, Any]) -> list[str]:
+    interval = " [{:.3f}, {:.3f}]".format(*score["return_interval"]) if "return_interval" in score else ""
+    lines = [
+        f"Over {score['episodes']} episodes, with 95% intervals:",
+        f"  return {score['return_mean']:.3f}{interval}",
+    ]
+    if "success_rate" in score:
+        lines.append(
+            "  success {:.1%} [{:.1%}, {:.1%}]".format(score["success_rate"], *score["success_interval"])
+        )
+    return lines
+
+
+def _demo_lines(score: dict[str, Any]) -> list[str]:
+    lines = [f"Over {score['decisions']:,} recorded decisions:"]
+    if "same_actions" in score:
+        lines.append(f"  the recorded discrete action in {score['same_actions']:.1%}")
+        for branch, shares in enumerate(score["action_shares"]):
+            lines.append(f"  its choices in branch {branch}: {' '.join(f'{share:.0%}' for share in shares)}")
+    if "continuous_error" in score:
+        lines.append(
+            f"  continuous actions {score['continuous_error']:.3f} from the recorded ones, on average"
+        )
+    return lines

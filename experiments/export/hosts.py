@@ -1,0 +1,117 @@
+"""A host feeds rows of decisions to a model and keeps each agent's memory: as Unity does, or as training did."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visenc.encoders.distribution import to_unit_range
+from visenc.encoders.policy import Policy
+from visenc.encoders.specs import SensorSpec
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.export import contract
+from visenc.experiments.export.graph import LEAST_LOG_PROB
+from visenc.experiments.export.sessions import Session
+from visenc.experiments.training.hardware import upload
+from visenc.experiments.training.recording import Recording
+
+Outputs = dict[str, Array]
+MEAN = "mean"  # of the continuous actions, before clipping; only torch returns it
+
+
+class OnnxHost:
+    """`sensors` is by place on the agent. An input whose sensor was not recorded gets zeros."""
+
+    def __init__(
+        self, session: Session, interface: contract.Interface, sensors: Mapping[int, SensorSpec]
+    ) -> None:
+        self._session, self._interface, self._sensors = session, interface, sensors
+        self._memory: dict[int, Array] = {}
+        self._rng = np.random.default_rng(0)
+
+    def feeds(self, rows: Recording) -> dict[str, Array]:
+        count, inputs = len(rows.agents), self._interface.inputs
+        feeds: dict[str, Array] = {}
+        for index, spec in self._sensors.items():
+            if (values := rows.observations.get(spec.name)) is not None:
+                frames = spec.kind == "image"
+                feeds[f"obs_{index}"] = values.transpose(0, 3, 1, 2) / np.float32(255) if frames else values
+        feeds[contract.MASKS] = rows.allowed
+        if self._interface.memory_size:
+            feeds[contract.MEMORY_IN] = self._recall(rows)
+        if contract.NOISE in inputs:
+            feeds[contract.NOISE] = self._rng.standard_normal((count, *inputs[contract.NOISE]))
+        return {
+            name: np.ascontiguousarray(feeds[name], np.float32)
+            if name in feeds
+            else np.zeros((count, *shape), np.float32)
+            for name, shape in inputs.items()
+        }
+
+    def _recall(self, rows: Recording) -> Array:
+        for agent in rows.agents[rows.first].tolist():
+            self._memory.pop(agent, None)
+        blank = np.zeros((1, self._interface.memory_size), np.float32)
+        return np.stack([self._memory.get(agent, blank) for agent in rows.agents.tolist()])
+
+    def __call__(self, rows: Recording) -> Outputs:
+        outputs = self._session(self.feeds(rows))
+        if self._interface.memory_size:
+            self._memory.update(zip(rows.agents.tolist(), outputs[contract.MEMORY_OUT], strict=True))
+        return outputs
+
+
+class TorchHost:
+    """Runs the policy as training does, sharing none of the export's code, and names its results as ONNX does."""
+
+    def __init__(self, policy: Policy, device: torch.device, agents: int) -> None:
+        self._policy, self._device = policy, device
+        self._memory = torch.zeros(agents, policy.state_size, device=device)
+
+    @torch.no_grad()
+    def __call__(self, rows: Recording) -> Outputs:
+        policy, device = self._policy, self._device
+        agents, first, allowed = (upload(column, device) for column in rows[:3])
+        observations = {spec.name: upload(rows.observations[spec.name], device) for spec in policy.sensors}
+        memory = torch.where(first[:, None], 0.0, self._memory[agents])
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            distribution, _, state = policy(observations, allowed, memory)
+        self._memory[agents] = state
+        outputs = {}
+        if policy.memory_size:
+            outputs[contract.MEMORY_OUT] = state[:, None, : policy.memory_size]
+        if policy.actions.continuous:
+            outputs |= {
+                MEAN: distribution.mean,
+                contract.LIKELIEST_CONTINUOUS: to_unit_range(distribution.mean),
+            }
+        if policy.actions.branches:
+            outputs[contract.LOG_PROBS] = distribution.log_probs.clamp(min=LEAST_LOG_PROB)
+            outputs[contract.LIKELIEST_DISCRETE] = distribution.mode()[1]
+        return {name: values.cpu().numpy() for name, values in outputs.items()}
+
+
+def rounding_to_half(policy: Policy) -> Policy:
+    """A copy whose weights, and the result of each layer, are rounded to float16."""
+
+    def rounded(_module: nn.Module, _inputs: Any, output: Any) -> Any:
+        return output.half().float() if isinstance(output, Tensor) and output.is_floating_point() else output
+
+    policy = copy.deepcopy(policy)
+    for parameter in policy.parameters():
+        parameter.data = parameter.data.half().float()
+    for module in policy.modules():
+        module.register_forward_hook(rounded)
+    return policy
+
+
+def replay(host: OnnxHost | TorchHost, batches: Sequence[Recording]) -> Outputs:
+    """The outputs that have a row for each decision, joined."""
+    parts = [host(rows) for rows in batches]
+    constants = (contract.VERSION, contract.MEMORY_SIZE, contract.CONTINUOUS_SIZE, contract.BRANCH_SIZES)
+    return {
+        name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name not in constants
+    }

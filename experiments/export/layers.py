@@ -1,0 +1,62 @@
+"""Where in the network two backends part."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visenc.encoders.policy import Policy
+from visenc.experiments.envs.interface import Array
+
+_TOLERANCE = 1e-4
+_NOT_EXPORTED = ("critic_fusion", "head.critic_body", "head.value")
+
+Layer = tuple[str, nn.Module, Array]
+
+
+@contextmanager
+def tapped(policy: Policy) -> Iterator[list[Layer]]:
+    """Collects the result of each innermost layer, in the order in which they run."""
+    layers: list[Layer] = []
+
+    def tap(name: str) -> Callable[[nn.Module, Any, Any], None]:
+        def keep(module: nn.Module, _inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.dtype == torch.float32:
+                layers.append((name, module, output.cpu().numpy().copy()))
+
+        return keep
+
+    hooks = [
+        module.register_forward_hook(tap(name))
+        for name, module in policy.named_modules()
+        if not list(module.children()) and not name.startswith(_NOT_EXPORTED)
+        if not isinstance(module, nn.Sequential | nn.Identity)  # these may hand on the input as it is
+    ]
+    try:
+        yield layers
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def first_difference(policy: Policy, layers: Sequence[Layer], results: Iterable[Array]) -> str:
+    """The first layer whose result the other backend never computed.
+
+    Matching by value, and not by name, also works for a graph in which a layer is missing or misplaced.
+    """
+    by_shape: dict[tuple[int, ...], list[Array]] = {}
+    for values in results:
+        by_shape.setdefault(np.shape(values), []).append(values)
+    for (name, module, values), following in zip(layers, [*layers[1:], None], strict=True):
+        if following and isinstance(following[1], nn.modules.batchnorm._BatchNorm):
+            continue  # the exporter folds the two into one
+        if not any(
+            np.allclose(other, values, _TOLERANCE, _TOLERANCE) for other in by_shape.get(values.shape, ())
+        ):
+            for index, sensor in enumerate(policy.sensors):
+                name = name.replace(f"fusion.sensors.{index}.", f"{sensor.name}: ")
+            return f"{name} ({type(module).__name__})"
+    return "the outputs, after the last layer (masking, clipping or the memory's update)"

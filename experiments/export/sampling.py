@@ -1,0 +1,55 @@
+"""Whether sampled actions follow the policy's distribution.
+
+Each sample is replaced by its quantile under its own row's distribution, with a random place inside any jump.
+If sampling is right, the quantiles are uniform, whatever the rows and the kind of action.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import special, stats
+
+from visenc.encoders.specs import ActionSpec
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.export import contract
+from visenc.experiments.export.graph import LEAST_LOG_PROB
+from visenc.experiments.export.hosts import MEAN
+
+_FALSE_ALARM = 1e-7  # for each action
+_CLIP = 3.0
+
+
+def sampling_fault(
+    actions: ActionSpec, std: Array, expected: Mapping[str, Array], passes: Sequence[Mapping[str, Array]]
+) -> str | None:
+    """`expected` is torch's replay, and each of `passes` a model's replay of the same rows."""
+    rng, bounds = np.random.default_rng(0), {}
+    for index in range(actions.continuous):
+        drawn = np.stack([outputs[contract.CONTINUOUS][:, index] for outputs in passes])
+        if not (np.abs(drawn) <= 1).all():
+            return f"{contract.CONTINUOUS} leaves [-1, 1]"
+        quantile = special.ndtr((_CLIP * drawn - expected[MEAN][:, index]) / std[index])
+        bounds[f"continuous action {index}"] = (
+            np.where(drawn == -1, 0, quantile),
+            np.where(drawn == 1, 1, quantile),
+        )
+    for index, end in enumerate(np.cumsum(actions.branches, dtype=int)):
+        log_probs = expected[contract.LOG_PROBS][:, end - actions.branches[index] : end]
+        drawn = np.stack([outputs[contract.DISCRETE][:, index] for outputs in passes])
+        rows = np.arange(len(log_probs))
+        if (
+            not np.isin(drawn, range(log_probs.shape[1])).all()
+            or (log_probs[rows, drawn] <= LEAST_LOG_PROB).any()
+        ):
+            return f"branch {index} samples an action that is forbidden or impossible"
+        # From the likeliest down, so that sampling too sharply or too flatly shifts all rows the same way.
+        order = np.argsort(-log_probs, 1)
+        upper = np.take_along_axis(
+            np.exp(np.take_along_axis(log_probs, order, 1)).cumsum(1), order.argsort(1), 1
+        )
+        bounds[f"branch {index}"] = (upper - np.exp(log_probs))[rows, drawn], upper[rows, drawn]
+    for name, (low, high) in bounds.items():
+        test = stats.kstest((low + rng.random(low.shape) * (high - low)).ravel(), "uniform", method="asymp")
+        if test.pvalue < _FALSE_ALARM:
+            return f"{name} is not sampled from the policy's distribution (Kolmogorov distance {test.statistic:.2f})"
+    return None

@@ -1,0 +1,101 @@
+"""Closed loop: a run or an ONNX model plays in an environment, or follows a recording."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from scipy import stats
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Array, Endings, EnvSpec, Report
+from visenc.experiments.envs.unity.demo import Demo, read_demo
+from visenc.experiments.export.health import HealthWatch, Patient
+from visenc.experiments.export.player import OnnxPlayer
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.environments import check_fit, open_env
+from visenc.experiments.training.evaluation import PolicyPlayer, evaluate
+from visenc.experiments.training.hardware import limit_threads
+from visenc.experiments.training.trained import TrainedRun
+
+Model = TrainedRun | onnx.ModelProto
+
+
+def score_in_env(model: Model, config: RunConfig) -> dict[str, Any]:
+    """The held-out score as a run records it, with 95% intervals over episodes, and `flags`."""
+    with (
+        limit_threads(config.threads, arena=config.env.kind == "arena"),
+        open_env(config.env, config.eval.split, config.eval.seed) as env,
+    ):
+        player, flags = _player(model, env.spec, config)
+        watch = HealthWatch(player)
+        try:
+            score = evaluate(env, watch, config.eval)
+        except FloatingPointError as error:
+            raise VisencError(f"NaN: {error}, so there is no score.") from None
+        warnings = env.take_stats().warnings
+    count = score["episodes"]
+    if count > 1:
+        margin = float(stats.t.ppf(0.975, count - 1)) * score["return_std"] / math.sqrt(count - 1)
+        score["return_interval"] = (score["return_mean"] - margin, score["return_mean"] + margin)
+    if "success_rate" in score:
+        successes = round(score["success_rate"] * count)
+        score["success_interval"] = tuple(stats.binomtest(successes, count).proportion_ci(method="wilson"))
+    return {**score, "flags": flags + watch.flags, "warnings": warnings}
+
+
+def score_on_demo(model: Model, path: Path, config: RunConfig) -> dict[str, Any]:
+    """A recording cannot answer the model's actions, so the score is how often they match the recorded ones."""
+    demo = read_demo(path, config.env.sensors if config.env.kind == "unity" else None)
+    with limit_threads(config.threads, arena=False):
+        player, flags = _player(model, demo.spec, config)
+        watch = HealthWatch(player)
+        try:
+            chosen = [watch.act(report) for report in _reports(demo)]
+        except FloatingPointError as error:
+            raise VisencError(f"NaN: {error}, so there is no score.") from None
+    continuous, discrete = (np.concatenate(column) for column in zip(*chosen, strict=True))
+    # A record holds the action that led to it, so the answer to an observation is in the next one.
+    answers = (~demo.done[:-1]).nonzero()[0] + 1
+    if not len(answers):
+        raise VisencError(f"{path} holds no observation that is followed by an action.")
+    recorded, spec = demo.actions(), demo.spec.actions
+    score: dict[str, Any] = {"decisions": len(answers), "flags": flags + watch.flags, "warnings": []}
+    if spec.branches:
+        score["same_actions"] = float((discrete[: len(answers)] == recorded.discrete[answers]).all(1).mean())
+        score["action_shares"] = [
+            (np.bincount(column, minlength=size) / len(column)).tolist()
+            for column, size in zip(discrete.T, spec.branches, strict=True)
+        ]
+    if spec.continuous:
+        score["continuous_error"] = float(
+            np.abs(continuous[: len(answers)] - recorded.continuous[answers]).mean()
+        )
+    return score
+
+
+def _reports(demo: Demo) -> Iterator[Report]:
+    agent: Array = np.zeros(1, np.int64)
+    zero = np.zeros(1, np.float32)
+    for index, record in enumerate(demo.records):
+        if record.agent_info.done:
+            yield Report(
+                agent[:0],
+                demo.observations(slice(0)),
+                zero[:0],
+                None,
+                Endings(agent, zero, zero > 0, zero, {}),
+            )
+        else:
+            allowed = demo.behavior.allowed([record.agent_info])
+            yield Report(agent, demo.observations(slice(index, index + 1)), zero, allowed)
+
+
+def _player(model: Model, env: EnvSpec, config: RunConfig) -> tuple[Patient, list[str]]:
+    if not isinstance(model, TrainedRun):
+        player = OnnxPlayer(model, env, config.eval.deterministic, config.seed)
+        return player, [f"Unity would refuse this model: {fault}." for fault in player.faults]
+    check_fit(model, env, str(model.config.run_dir))
+    return PolicyPlayer(model.actor(config.device), config.eval.deterministic, config.seed), []

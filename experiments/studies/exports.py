@@ -1,0 +1,46 @@
+"""Exports that happen by themselves. One that fails is a warning: the run's result stands without it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from visenc.errors import VisencError
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.run import run
+from visenc.experiments.training.run_folder import Result, RunFolder
+from visenc.experiments.training.watchers import Watcher
+
+
+def run_and_export(config: RunConfig, watchers: Sequence[Watcher]) -> Result:
+    """A Unity run ends with a checked `policy.onnx`."""
+    result, folder = run(config, watchers), RunFolder.of(config)
+    if config.env.kind == "unity" and folder.recording_file.exists() and not folder.model_file.exists():
+        from visenc.experiments.export.exporter import export_run
+
+        try:
+            warnings = export_run(folder.path, trust=True).warnings
+            folder.log(f"exported {folder.model_file.name}")
+        except VisencError as error:
+            warnings = [f"The run is saved, but was not exported. {error}"]
+        for warning in warnings:
+            folder.log(f"Warning: {warning}")
+            for watcher in watchers:
+                watcher.warned(warning)
+    return result
+
+
+def record_game_costs(runs: Sequence[RunConfig]) -> None:
+    """Once for each cell of a study, after all training, so that nothing else of ours competes for the CPU."""
+    cells: dict[str, list[RunFolder]] = {}
+    for config in runs:
+        folder = RunFolder.of(config)
+        if (folder.result() or {}).get("status") == "finished":
+            cells.setdefault(config.fingerprint(), []).append(folder)
+    for folders in cells.values():
+        if not any(folder.game_cost_file.exists() for folder in folders):
+            from visenc.experiments.export.exporter import record_game_cost
+
+            try:
+                record_game_cost(folders[0])
+            except VisencError as error:
+                with suppress(VisencError):
+                    folders[0].log(f"Its cost in the game was not measured. {error}")
