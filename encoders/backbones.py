@@ -10,6 +10,7 @@ from pydantic import Field, validate_call
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from visenc.encoders.layers import Centre
 from visenc.encoders.pooling import Pooling, readout
 from visenc.encoders.pretrained import Pretrained
 from visenc.encoders.specs import SensorSpec
@@ -105,7 +106,7 @@ class _Backbone(Pretrained):
         entry: list[nn.Module] = (
             [Resize(rows, columns, size)] if size and (rows, columns) != (size, size) else []
         )
-        entry += [] if statistics is None else [Standardize(statistics)]
+        entry.append(Centre() if statistics is None else Standardize(statistics))
         parts = [[*entry, *stages[:frozen]], [*stages[frozen:]]] if frozen else [[], [*entry, *stages]]
         blank = torch.zeros(1, colours, rows, columns)
         for part in filter(None, parts):
@@ -136,7 +137,7 @@ class TorchvisionResNet(_Backbone):
         from torchvision.models import get_model
 
         scratch = {"norm_layer": functools.partial(nn.GroupNorm, _GROUPS)} if weights is None else {}
-        net = get_model(f"resnet{depth}", **scratch)
+        net = get_model(f"resnet{depth}", zero_init_residual=True, **scratch)
         for name in ["fc", *(f"layer{stage}" for stage in range(stages + 1, 5))]:
             delattr(net, name)
         if weights is None:

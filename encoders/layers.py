@@ -5,7 +5,7 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 ENCODER_GAIN = 1.41
 MAX_DENSE_WEIGHTS = 500_000_000
@@ -13,6 +13,13 @@ MAX_DENSE_WEIGHTS = 500_000_000
 # Bounds on encoders' options, so that a slip of the finger is refused before it fills the memory.
 Count = Annotated[int, Field(ge=1, le=64)]
 Size = Annotated[int, Field(ge=1, le=4096)]
+
+
+class Centre(nn.Module):
+    """From [0, 1] to about zero mean and unit variance, without which learning starts markedly later."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return (frames - 0.5) * 4
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:

@@ -8,18 +8,11 @@ from torch import Tensor, nn
 
 from visenc.encoders.attention import Transformer
 from visenc.encoders.convolutional import ResidualBlock
-from visenc.encoders.layers import Count, Size
+from visenc.encoders.layers import Centre, Count, Size
 from visenc.encoders.pooling import Pooling, readout
 from visenc.encoders.specs import SensorSpec
 
 Shape = tuple[int, int, int]
-
-
-class Centre(nn.Module):
-    """From [0, 1] to about zero mean and unit variance, without which learning starts markedly later."""
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return (frames - 0.5) * 4
 
 
 class Impala(nn.Sequential):

@@ -22,11 +22,16 @@ ACTIONS = {"discrete": ActionSpec(0, (3, 4)), "continuous": ActionSpec(2), "hybr
 
 def lively_policy(sensors, actions, *overrides):
     """As if trained: decided in its actions, and with normalisers that do something."""
-    config = composed("network.hidden_units=16", "network.memory_size=12", *overrides)
+    config = composed(
+        "network.normalize=true", "network.hidden_units=16", "network.memory_size=12", *overrides
+    )
     with architecture_only():
         policy = Policy(sensors, actions, config.encoders, config.network, 0).eval()
     for layer in filter(None, (policy.head.mean, policy.head.logits)):
         layer.weight.data *= 20
+    for layer in policy.modules():  # a residual branch that starts switched off would hide its faults
+        if isinstance(layer, torch.nn.GroupNorm | torch.nn.BatchNorm2d):
+            layer.weight.data.clamp_(min=0.5)
     policy.head.log_std.data -= 0.5
     seen = random_recording(sensors, actions, 32).observations
     policy.update_normalizers({name: torch.from_numpy(v) for name, v in seen.items()}, torch.arange(32))
@@ -59,4 +64,13 @@ def with_weights(model, name, values, dtype=np.float32):
     kept = [tensor for tensor in model.graph.initializer if tensor.name != name]
     del model.graph.initializer[:]
     model.graph.initializer.extend([*kept, numpy_helper.from_array(np.array(values, dtype), name)])
+    return model
+
+
+def no_normalizer(model):
+    nodes = [node for node in model.graph.node if "normalizer" in node.name]
+    raw = next(name for node in nodes for name in node.input if name.startswith("obs_"))
+    model = rewired(model, nodes[-1].output[0], raw)
+    for node in nodes:
+        model.graph.node.remove(node)
     return model

@@ -71,7 +71,7 @@ def export_run(run: str | Path, trust: bool = False, drop_ignored: bool = False)
     warnings = []
     if (folder.result() or {}).get("status") != "finished":
         warnings.append("The run is not finished. This is its last checkpoint.")
-    if policy.memory_size and not parity.recording.episode_ends:
+    if policy.memory_size and not len(parity.recording.restarts):
         warnings.append("No episode ended in the replay, so memory was not checked across an end.")
     if any(not (row.same_actions >= _LEAST_SAME_IN_HALF and np.isfinite(row.error)) for row in agreements):
         warnings.append("In half precision this model acts differently. Keep it in float32.")

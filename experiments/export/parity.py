@@ -64,7 +64,7 @@ def shortened(recording: Recording, count: int) -> Recording:
     total = len(recording.agents)
     if total <= count:
         return recording
-    ends = np.setdiff1d(recording.first.nonzero()[0], np.unique(recording.agents, return_index=True)[1])
+    ends = recording.restarts
     around = np.empty(0, np.int64)
     if len(ends):
         own = (recording.agents == recording.agents[ends[0]]).nonzero()[0]
@@ -142,7 +142,7 @@ class Parity:
         expected: Outputs,
         half: bool,
     ) -> Agreement:
-        result = partial(Agreement, name, half, len(rows.agents), rows.episode_ends)
+        result = partial(Agreement, name, half, len(rows.agents), len(rows.restarts))
         samples = not half and not isinstance(backend, torch.device)
         try:
             new_host = self._hosts(backend, half)
@@ -155,8 +155,7 @@ class Parity:
         fault = None
         for batches, bad in zip(schedules, wrong, strict=False):
             if bad.any() and not half and not fault:
-                layer = self._first_layer(backend, batches, int(bad.argmax()))
-                fault = f"decision {bad.argmax()} differs from torch on the CPU, first in {layer}"
+                fault = self._explain(backend, batches, int(bad.argmax()))
         if samples and not fault:
             fault = sampling_fault(
                 self.policy.actions, self.policy.head.log_std.detach().exp().numpy(), expected, passes
@@ -180,7 +179,9 @@ class Parity:
             same &= (equal | ties(self.policy, expected)).all(1)
         return float(np.max(largest)), wrong | ~same, same
 
-    def _first_layer(self, backend: Backend, batches: list[Recording], row: int) -> str:
+    def _explain(self, backend: Backend, batches: list[Recording], row: int) -> str:
+        if backend == _CPU:
+            return f"decision {row} depends on the other agents in its batch"
         place = int(np.searchsorted(np.cumsum([len(rows.agents) for rows in batches]), row, side="right"))
         ours = self.torch_host(self.policy)
         theirs: Host
@@ -196,4 +197,5 @@ class Parity:
         with tapped(self.policy) as layers, tapped(other) as other_layers:
             ours(batches[place])
             results = [*theirs(batches[place]).values(), *(values for _, _, values in other_layers)]
-        return first_difference(self.policy, layers, results)
+        layer = first_difference(self.policy, layers, results)
+        return f"decision {row} differs from torch on the CPU, first in {layer}"

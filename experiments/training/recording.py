@@ -34,8 +34,9 @@ class Recording(NamedTuple):
     observations: Observations
 
     @property
-    def episode_ends(self) -> int:
-        return int(self.first.sum()) - len(np.unique(self.agents))
+    def restarts(self) -> Array:
+        """The rows that open an episode after an earlier one of the same agent."""
+        return np.setdiff1d(self.first.nonzero()[0], np.unique(self.agents, return_index=True)[1])
 
     def rows(self, index: Array | slice) -> "Recording":
         observations = {name: values[index] for name, values in self.observations.items()}

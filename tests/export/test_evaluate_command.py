@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from export_support import lively_policy, rewired, with_nodes, with_weights
 from onnx import helper
 
 import visenc
-from export_support import lively_policy, rewired, with_nodes, with_weights
 from support import SHARED, composed, needs_shared, tiny
 from unity_support import RAYS, Quiz, playing
 from visenc.encoders import ActionSpec, SensorSpec
@@ -22,7 +22,7 @@ from visenc.experiments.export.health import STUCK_CHANGES, HealthWatch
 from visenc.experiments.export.player import OnnxPlayer
 from visenc.experiments.export.scoring import score_on_demo
 from visenc.experiments.studies.composer import Composer
-from visenc.experiments.studies.rescoring import rescore
+from visenc.experiments.studies.rescoring import _changed, rescore
 from visenc.experiments.training.run_folder import RunFolder
 from visenc.experiments.training.trained import load_run
 
@@ -32,7 +32,13 @@ MODELS, RECORDINGS = SHARED / "unity/models", SHARED / "unity/recordings"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    more = ("network.memory=gru", "network.memory_size=8", "eval.episodes=64", "env.task.size=7", "env.task.obstacles=0")
+    more = (
+        "network.memory=gru",
+        "network.memory_size=8",
+        "eval.episodes=64",
+        "env.task.size=7",
+        "env.task.obstacles=0",
+    )
     visenc.train(tiny(folder, *more), quiet=True)
     trained = load_run(folder)
     onnx.save(to_onnx(trained.policy, trained.env_spec.sensors), folder / "policy.onnx")
@@ -53,16 +59,20 @@ def test_a_run_scores_what_it_recorded_and_its_folder_is_untouched(run):
 
 
 def test_deterministic_play_is_the_same_through_onnx_as_through_torch(run):
-    through_torch, through_onnx = (scored(path, "eval.deterministic=true") for path in (run, run / "policy.onnx"))
+    through_torch, through_onnx = (
+        scored(path, "eval.deterministic=true") for path in (run, run / "policy.onnx")
+    )
     assert through_onnx == through_torch
     assert through_onnx["return_mean"] != scored(run / "policy.onnx")["return_mean"]
 
 
 def test_overrides_change_settings_or_the_whole_environment(run):
     assert scored(run, "env.task.max_steps=1", "eval.episodes=8")["length_mean"] == 1
-    narrow = scored(run, "env.field_of_view=20")
-    assert narrow == scored(run, "env.camera.field_of_view=20", "env.rays.field_of_view=20") != scored(run)
-    fresh = scored(run, "env=arena/seek", "env.camera.height=20", "env.camera.width=20", "eval.max_episode_steps=3")
+    narrow = _changed(RunFolder(run).config(), ["env.field_of_view=20"], Composer()).env
+    assert narrow.camera.field_of_view == narrow.rays.field_of_view == 20
+    fresh = scored(
+        run, "env=arena/seek", "env.camera.height=20", "env.camera.width=20", "eval.max_episode_steps=3"
+    )
     assert fresh["episodes"] == 128
 
 
@@ -70,7 +80,16 @@ def test_a_model_plays_a_unity_scene_at_the_speed_asked_for(capsys):
     policy = lively_policy([RAYS], ActionSpec(0, (3,)))
     onnx.save(to_onnx(policy, [RAYS]), "model.onnx")
     with playing(Quiz) as (where, scenes):
-        main(["evaluate", "model.onnx", "env=unity", f"env.port={where['port']}", "env.time_scale=1", "eval.episodes=8"])
+        main(
+            [
+                "evaluate",
+                "model.onnx",
+                "env=unity",
+                f"env.port={where['port']}",
+                "env.time_scale=1",
+                "eval.episodes=8",
+            ]
+        )
     assert "Over 8 episodes" in capsys.readouterr().out
     assert scenes[0].received.engine["time_scale"] == 1
 
@@ -86,7 +105,10 @@ def test_a_model_plays_a_unity_scene_at_the_speed_asked_for(capsys):
         ("run env.camera.width=24", "trained for another behaviour"),
         ("run env.task._target_=theirs.Task", "--trust"),
         ("model.onnx", "Say where the model is to play"),
-        ("model.onnx env=arena/seek", "obs_0 is [3, 20, 20], but the environment's sensors are 0: camera [3, 36, 36]"),
+        (
+            "model.onnx env=arena/seek",
+            "obs_0 is [3, 20, 20], but the environment's sensors are 0: camera [3, 36, 36]",
+        ),
         ("model.onnx env=arena/push_block", "branches [5], but the environment takes"),
         ("model.onnx absent.demo", "Cannot read absent.demo"),
     ],
@@ -99,7 +121,10 @@ def test_mistakes_are_explained(run, arguments, message, capsys):
 
 def runaway(model):
     next(node for node in model.graph.node if "recurrent_out" in node.output).output[0] = "tame"
-    nodes = helper.make_node("Mul", ["recurrent_in", "growth"], ["grown"]), helper.make_node("Add", ["tame", "grown"], ["recurrent_out"])
+    nodes = (
+        helper.make_node("Mul", ["recurrent_in", "growth"], ["grown"]),
+        helper.make_node("Add", ["tame", "grown"], ["recurrent_out"]),
+    )
     return with_weights(with_nodes(model, len(model.graph.node), *nodes), "growth", 3)
 
 
@@ -135,13 +160,18 @@ def test_a_sick_model_is_scored_and_flagged(run, plant, flag, capsys):
     assert "Over 64 episodes" in said
 
 
-@pytest.mark.parametrize(("moving", "freezes", "flagged"), [(True, True, True), (False, True, False), (True, False, False)])
+@pytest.mark.parametrize(
+    ("moving", "freezes", "flagged"), [(True, True, True), (False, True, False), (True, False, False)]
+)
 def test_an_agent_that_freezes_later_is_stuck_only_if_its_observations_move(moving, freezes, flagged):
     class Freezing:
         sensors, memory = (SensorSpec("x", "vector", (1,)),), np.zeros(0)
 
         def act(self, report):
-            return Actions(np.zeros((2, 0), np.float32), np.array([[step % 2], [0 if freezes and step > 5 else step % 3]]))
+            return Actions(
+                np.zeros((2, 0), np.float32),
+                np.array([[step % 2], [0 if freezes and step > 5 else step % 3]]),
+            )
 
     watch = HealthWatch(Freezing())
     for step in range(STUCK_CHANGES + 10):
@@ -151,7 +181,9 @@ def test_an_agent_that_freezes_later_is_stuck_only_if_its_observations_move(movi
 
 @needs_shared
 def test_unitys_push_block_follows_its_expert_recording(capsys):
-    score = scored(MODELS / "PushBlock.onnx", "eval.deterministic=true", demo=RECORDINGS / "ExpertPushBlock.demo")
+    score = scored(
+        MODELS / "PushBlock.onnx", "eval.deterministic=true", demo=RECORDINGS / "ExpertPushBlock.demo"
+    )
     assert (score["decisions"], score["flags"]) == (2462, [])
     assert score["same_actions"] > 0.5  # of seven actions
     assert main(["evaluate", str(MODELS / "Hallway.onnx"), str(RECORDINGS / "ExpertPushBlock.demo")]) == 1
@@ -171,7 +203,9 @@ def test_a_recording_of_frames_and_hybrid_actions_scores_alike_through_both(run)
 
 @needs_shared
 def test_unitys_recurrent_model_keeps_each_agents_memory_apart():
-    spec = EnvSpec((SensorSpec("rays", "rays", (105,)), SensorSpec("time", "vector", (3,))), ActionSpec(0, (5,)))
+    spec = EnvSpec(
+        (SensorSpec("rays", "rays", (105,)), SensorSpec("time", "vector", (3,))), ActionSpec(0, (5,))
+    )
     together, alone = (OnnxPlayer(read_model(MODELS / "Hallway.onnx"), spec, False, 0) for _ in range(2))
     rng = np.random.default_rng(0)
     for _ in range(4):

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from export_support import no_normalizer
 
 import visenc
-from export_support import rewired
 from support import TINY_ARENA, tiny
 from unity_support import Quiz, playing, unity_run
 from visenc import VisencError
@@ -26,7 +26,10 @@ from visenc.experiments.training.watchers import Watcher
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    visenc.train(tiny(folder, "arm=rays", "network.memory=lstm", "network.memory_size=8"), quiet=True)
+    visenc.train(
+        tiny(folder, "arm=rays", "network.normalize=true", "network.memory=lstm", "network.memory_size=8"),
+        quiet=True,
+    )
     return folder
 
 
@@ -38,17 +41,31 @@ def run(trained):
 def test_export_says_what_it_checked_and_leaves_cases_that_the_model_passes(run, capsys):
     assert main(["export", "run"]) == 0
     said = capsys.readouterr().out
-    for words in ("obs_0  camera (image 20x20x3), ignored", "obs_1  rays", "ONNX reference", "float16", "128: "):
+    for words in (
+        "obs_0  camera (image 20x20x3), ignored",
+        "obs_1  rays",
+        "ONNX reference",
+        "float16",
+        "128: ",
+    ):
         assert words in said
     assert "It has not been loaded in Unity" in said
     assert "class VisencParity" in (run / "export/VisencParity.cs").read_text()
-    assert json.loads((run / "game_cost.json").read_text())["model_bytes"] == (run / "policy.onnx").stat().st_size
+    assert (
+        json.loads((run / "game_cost.json").read_text())["model_bytes"]
+        == (run / "policy.onnx").stat().st_size
+    )
 
     # What the C# script does.
-    session, file = onnx_runtime(read_model(run / "policy.onnx")), json.loads((run / "export/parity.json").read_text())
+    session, file = (
+        onnx_runtime(read_model(run / "policy.onnx")),
+        json.loads((run / "export/parity.json").read_text()),
+    )
     assert (file["format_version"], sum(case["inputs"][0]["shape"][0] for case in file["cases"])) == (1, 256)
     for case in file["cases"]:
-        found = session({t["name"]: np.resize(np.float32(t["values"] or 0), t["shape"]) for t in case["inputs"]})
+        found = session(
+            {t["name"]: np.resize(np.float32(t["values"] or 0), t["shape"]) for t in case["inputs"]}
+        )
         assert len(case["outputs"]) == 3
         for output in case["outputs"]:
             expected, actual = np.array(output["values"]), found[output["name"]].ravel()
@@ -66,12 +83,7 @@ def test_ignored_sensors_can_be_dropped_and_the_model_still_finds_its_own(run, c
 
 def test_a_mismatch_fails_the_export_and_leaves_no_model(run, monkeypatch, capsys):
     to_onnx = exporter.to_onnx
-
-    def without_normalizer(*arguments):
-        model = to_onnx(*arguments)
-        return rewired(model, [n for n in model.graph.node if "normalizer" in n.name][-1].output[0], "obs_1")
-
-    monkeypatch.setattr(exporter, "to_onnx", without_normalizer)
+    monkeypatch.setattr(exporter, "to_onnx", lambda *arguments: no_normalizer(to_onnx(*arguments)))
     assert main(["export", "run"]) == 1
     assert "first in rays: normalizer" in capsys.readouterr().err
     assert not (run / "policy.onnx").exists()
@@ -122,7 +134,11 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("cpu", "cpu"), pytest.param("cuda", "cpu", marks=needs_cuda), pytest.param("cpu", "cuda", marks=needs_cuda)],
+    [
+        ("cpu", "cpu"),
+        pytest.param("cuda", "cpu", marks=needs_cuda),
+        pytest.param("cpu", "cuda", marks=needs_cuda),
+    ],
 )
 def test_a_checkpoint_knows_no_device(first, second):
     with pytest.raises(KeyboardInterrupt):
@@ -131,8 +147,13 @@ def test_a_checkpoint_knows_no_device(first, second):
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace(f"device: {first}", "device: cuda:99"))
     assert "cuda:99" in config.read_text()
-    assert not any(word in next(Path("run/checkpoints").iterdir()).read_bytes() for word in (b'"cpu', b"cuda"))
+    assert not any(
+        word in next(Path("run/checkpoints").iterdir()).read_bytes() for word in (b'"cpu', b"cuda")
+    )
     assert {parameter.device.type for parameter in load_run("run").policy.parameters()} == {"cpu"}
     assert main(["evaluate", "run"]) == main(["evaluate", "run", f"device={second}"]) == 0
     assert train(tiny("run", "network.memory=gru", f"device={second}"))["steps"] == 256
-    assert [s["from_step"] for s in json.loads(Path("run/provenance.json").read_text())["sittings"]] == [0, 64]
+    assert [s["from_step"] for s in json.loads(Path("run/provenance.json").read_text())["sittings"]] == [
+        0,
+        64,
+    ]

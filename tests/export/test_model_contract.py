@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from export_support import ACTIONS, CAMERA, RAYS, SPEED, lively_policy, rewired, with_nodes, with_weights
 from onnx import TensorProto, helper
 from torch import nn
 
-from export_support import ACTIONS, CAMERA, RAYS, SPEED, lively_policy, rewired, with_nodes, with_weights
 from support import SHARED, composed, needs_shared
 from visenc import VisencError
 from visenc.encoders import ActionSpec, SensorSpec
@@ -23,7 +23,9 @@ from visenc.experiments.export.sessions import onnx_runtime
 
 @functools.cache
 def exported():
-    policy = lively_policy([CAMERA, RAYS], ACTIONS["hybrid"], "network.memory=gru", "network.shared_critic=false")
+    policy = lively_policy(
+        [CAMERA, RAYS], ACTIONS["hybrid"], "network.memory=gru", "network.shared_critic=false"
+    )
     return to_onnx(policy, [CAMERA, SPEED, RAYS])
 
 
@@ -46,8 +48,16 @@ def test_names_types_constants_and_sensor_order(batch):
     model = exported()
     onnx.checker.check_model(model, full_check=True)
     assert [(used.domain, used.version) for used in model.opset_import] == [("", 15)]
-    assert not any("critic" in tensor.name or "head.value" in tensor.name for tensor in model.graph.initializer)
-    shapes = {"obs_0": (3, 20, 24), "obs_1": (2,), "obs_2": (40,), "action_masks": (7,), "recurrent_in": (1, 12)}
+    assert not any(
+        "critic" in tensor.name or "head.value" in tensor.name for tensor in model.graph.initializer
+    )
+    shapes = {
+        "obs_0": (3, 20, 24),
+        "obs_1": (2,),
+        "obs_2": (40,),
+        "action_masks": (7,),
+        "recurrent_in": (1, 12),
+    }
     assert list(check_model(model).inputs.items()) == list(shapes.items())
     feeds = {name: np.ones((batch, *shape), np.float32) for name, shape in shapes.items()}
     feeds["action_masks"][:] = [0, 1, 0, 0, 0, 0, 1]  # 1 allows
@@ -130,14 +140,24 @@ def tensor(model, name):
 DAMAGE = {
     "opset 18, and Unity takes 7 to 15": edited(lambda m: setattr(m.opset_import[0], "version", 18)),
     "no operator GRU": lambda m: with_nodes(m, 0, helper.make_node("GRU", [], ["y"])),
-    "no operator com.microsoft.Gelu": lambda m: with_nodes(m, 0, helper.make_node("Gelu", [], ["y"], domain="com.microsoft")),
-    "no operator MaxPool with ceil_mode": lambda m: with_nodes(m, 0, helper.make_node("MaxPool", [], ["y"], ceil_mode=1)),
-    "must be one file": edited(lambda m: setattr(m.graph.initializer[0], "data_location", TensorProto.EXTERNAL)),
+    "no operator com.microsoft.Gelu": lambda m: with_nodes(
+        m, 0, helper.make_node("Gelu", [], ["y"], domain="com.microsoft")
+    ),
+    "no operator MaxPool with ceil_mode": lambda m: with_nodes(
+        m, 0, helper.make_node("MaxPool", [], ["y"], ceil_mode=1)
+    ),
+    "must be one file": edited(
+        lambda m: setattr(m.graph.initializer[0], "data_location", TensorProto.EXTERNAL)
+    ),
     "does not know the input rays": renamed_input("rays"),
     "that of model version 2": renamed_input("vector_observation"),
     "obs_0 must be float32": edited(lambda m: setattr(tensor(m, "obs_0"), "elem_type", TensorProto.UINT8)),
-    "obs_1 has a fixed batch of 1": edited(lambda m: setattr(tensor(m, "obs_1").shape.dim[0], "dim_value", 1)),
-    "obs_0 must have one to three fixed axes": edited(lambda m: setattr(tensor(m, "obs_0").shape.dim[2], "dim_param", "h")),
+    "obs_1 has a fixed batch of 1": edited(
+        lambda m: setattr(tensor(m, "obs_1").shape.dim[0], "dim_value", 1)
+    ),
+    "obs_0 must have one to three fixed axes": edited(
+        lambda m: setattr(tensor(m, "obs_0").shape.dim[2], "dim_param", "h")
+    ),
     "fails at a batch of 3": fixed_inside,
     "output version_number is missing": without("version_number"),
     "output memory_size is missing": without("memory_size"),
@@ -146,11 +166,19 @@ DAMAGE = {
     "input action_masks is missing": without("action_masks"),
     "continuous_action_output_shape is missing or 0": without("continuous_action_output_shape"),
     "version_number is [4.0]": lambda m: with_weights(m, "version_number_value", [4]),
-    "memory_size is int64, and must be float32": passed_through("memory_size", "Cast", TensorProto.INT64, to=7),
-    "recurrent_in is ['batch', 1, 12], and must be ['batch', 1, 6]": lambda m: with_weights(m, "memory_size_value", [6]),
-    "action_masks is ['batch', 7], and must be ['batch', 6]": lambda m: with_weights(m, "discrete_action_output_shape_value", [[3, 3]]),
+    "memory_size is int64, and must be float32": passed_through(
+        "memory_size", "Cast", TensorProto.INT64, to=7
+    ),
+    "recurrent_in is ['batch', 1, 12], and must be ['batch', 1, 6]": lambda m: with_weights(
+        m, "memory_size_value", [6]
+    ),
+    "action_masks is ['batch', 7], and must be ['batch', 6]": lambda m: with_weights(
+        m, "discrete_action_output_shape_value", [[3, 3]]
+    ),
     "discrete_actions is float32 [3, 2], and must be int64": passed_through("discrete_actions", "Cast", to=1),
-    "recurrent_out is float32 [3, 12], and must be float32 [3, 1, 12]": passed_through("recurrent_out", "Flatten"),
+    "recurrent_out is float32 [3, 12], and must be float32 [3, 1, 12]": passed_through(
+        "recurrent_out", "Flatten"
+    ),
     "recurrent_out is not finite on all-zero input": divides_by_zero,
 }
 
@@ -164,7 +192,11 @@ def test_a_damaged_model_is_rejected_for_the_right_reason(reason):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "not an ONNX model"), (b"\xff" * 99, "not an ONNX model"), (b"version https://git-lfs", "Git LFS")],
+    [
+        (b"", "not an ONNX model"),
+        (b"\xff" * 99, "not an ONNX model"),
+        (b"version https://git-lfs", "Git LFS"),
+    ],
 )
 def test_other_files_are_refused(content, message):
     Path("model.onnx").write_bytes(content)
@@ -186,12 +218,20 @@ class Awkward(nn.Module):
             values = values.reshape(len(values), 2)
         elif self.habit == "branch" and values.abs().mean() > 0.6:
             values = -values
+        elif self.habit == "two paths" and torch.jit.is_tracing():
+            values = values / 2
         return self.dense(values)
 
 
 @pytest.mark.parametrize(
     ("habit", "reason"),
-    [("gru", "no operator GRU"), ("fft", "aten::fft_fft"), ("fixed batch", "fails"), ("branch", "speed: encoder.dense")],
+    [
+        ("gru", "no operator GRU"),
+        ("fft", "aten::fft_fft"),
+        ("fixed batch", "fails"),
+        ("branch", "depends on the other agents"),
+        ("two paths", "first in speed: encoder.dense"),
+    ],
 )
 def test_an_encoder_that_cannot_export_is_told_why(habit, reason):
     config = {"_target_": f"{__name__}.Awkward", "habit": habit}

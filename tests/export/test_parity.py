@@ -7,9 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from export_support import (
+    ACTIONS,
+    CAMERA,
+    NEAR,
+    RAYS,
+    SPEED,
+    no_normalizer,
+    parity_of,
+    rewired,
+    with_nodes,
+    with_weights,
+)
 from onnx import helper, numpy_helper
 
-from export_support import ACTIONS, CAMERA, NEAR, RAYS, SPEED, parity_of, rewired, with_nodes, with_weights
 from visenc.encoders import SensorSpec
 from visenc.encoders.catalogue import shipped
 from visenc.experiments.export import contract, sessions
@@ -24,9 +35,13 @@ SMALLER = {
     "resnet50_pretrained": "encoder.stages=1 encoder.size=16",
     "impoola": "encoder.pooling=spatial_softmax",
 }
-IMAGE = [n for n in shipped("encoder") if n in SMALLER or not n.startswith(("resnet18", "resnet34", "resnet50"))]
+IMAGE = [
+    n for n in shipped("encoder") if n in SMALLER or not n.startswith(("resnet18", "resnet34", "resnet50"))
+]
 STACKED = SensorSpec("camera", "image", (6, 36, 38))
-CASES = [([CAMERA if name == "match3" else STACKED], f"encoder={name} {SMALLER.get(name, '')}") for name in IMAGE]
+CASES = [
+    ([CAMERA if name == "match3" else STACKED], f"encoder={name} {SMALLER.get(name, '')}") for name in IMAGE
+]
 CASES += [
     ([RAYS, SPEED], "ray_encoder=mlp"),
     ([RAYS], "ray_encoder=conv ray_encoder.tags=id"),
@@ -43,7 +58,9 @@ def test_every_encoder_action_kind_and_memory_exports_faithfully(index):
     parity = parity_of(sensors, actions, *overrides.split(), f"network.memory={memory}", rows=14)
     agreements = parity.check(half=False, samples=0)
     assert {"torch, CPU", "ONNX Runtime, CPU", "ONNX reference"} <= {row.backend for row in agreements}
-    assert [(row.fault, row.error < 1e-4, row.same_actions) for row in agreements] == [(None, True, 1)] * len(agreements)
+    assert [(row.fault, row.error < 1e-4, row.same_actions) for row in agreements] == [(None, True, 1)] * len(
+        agreements
+    )
 
 
 @functools.cache
@@ -75,11 +92,6 @@ def inverted_mask(model):
     return with_weights(with_nodes(rewired(model, "action_masks", "inverted"), 0, node), "one", 1)
 
 
-def no_normalizer(model):
-    last = [node for node in model.graph.node if "normalizer" in node.name][-1]
-    return rewired(model, last.output[0], "obs_2")
-
-
 def other_weights(model):
     weights = next(tensor for tensor in model.graph.initializer if tensor.name == "head.body.layers.2.weight")
     return with_weights(model, weights.name, 1.01 * numpy_helper.to_array(weights))
@@ -107,7 +119,9 @@ def test_a_planted_fault_is_caught_and_its_layer_named(plant, layer):
 
 def test_memory_that_is_not_reset_is_caught_at_the_first_new_episode(monkeypatch):
     recall = OnnxHost._recall
-    monkeypatch.setattr(OnnxHost, "_recall", lambda host, rows: recall(host, rows._replace(first=rows.first & False)))
+    monkeypatch.setattr(
+        OnnxHost, "_recall", lambda host, rows: recall(host, rows._replace(first=rows.first & False))
+    )
     first_new = 9 + sound().recording.first[9:].argmax()
     for fault in onnx_faults(sound(), samples=0):
         assert f"decision {first_new} differs" in fault
@@ -116,8 +130,15 @@ def test_memory_that_is_not_reset_is_caught_at_the_first_new_episode(monkeypatch
 
 def test_a_model_that_mixes_agents_is_caught_though_it_is_right_at_batch_one():
     node = helper.make_node("ReduceMax", ["obs_1"], ["largest"], axes=[0])
-    mixing = with_nodes(rewired(sound().model, "obs_1", "mixed"), 0, node, helper.make_node("Max", ["obs_1", "largest"], ["mixed"]))
-    assert all("camera: encoder.0" in fault for fault in onnx_faults(replace(sound(), model=mixing), samples=0))
+    mixing = with_nodes(
+        rewired(sound().model, "obs_1", "mixed"),
+        0,
+        node,
+        helper.make_node("Max", ["obs_1", "largest"], ["mixed"]),
+    )
+    assert all(
+        "camera: encoder.0" in fault for fault in onnx_faults(replace(sound(), model=mixing), samples=0)
+    )
 
 
 def never_samples(model):
@@ -130,11 +151,15 @@ def never_samples(model):
 
 def too_much_noise(model):
     model = copy.deepcopy(model)
-    next(n for n in model.graph.node if n.op_type == "RandomNormalLike").attribute.append(helper.make_attribute("scale", 1.5))
+    next(n for n in model.graph.node if n.op_type == "RandomNormalLike").attribute.append(
+        helper.make_attribute("scale", 1.5)
+    )
     return model
 
 
-@pytest.mark.parametrize(("plant", "action"), [(never_samples, "branch 0"), (too_much_noise, "continuous action")])
+@pytest.mark.parametrize(
+    ("plant", "action"), [(never_samples, "branch 0"), (too_much_noise, "continuous action")]
+)
 def test_wrong_sampling_is_caught_by_its_distribution(plant, action):
     fault, _ = onnx_faults(replace(sound(), model=plant(sound().model)))
     assert action in fault
@@ -149,13 +174,19 @@ def test_the_extremes_of_the_noise_never_pick_a_forbidden_action(draw):
     rows = sound().recording.rows(slice(9))
     rows = rows._replace(allowed=np.tile(np.array([0, 0, 1, 0, 1, 0, 0], bool), (9, 1)))
     for variant in (model, sessions.in_half_precision(model)):
-        assert sound().onnx_host(sessions.onnx_runtime(variant))(rows)[contract.DISCRETE].tolist() == [[2, 1]] * 9
+        assert (
+            sound().onnx_host(sessions.onnx_runtime(variant))(rows)[contract.DISCRETE].tolist()
+            == [[2, 1]] * 9
+        )
 
 
 def test_batches_keep_the_order_change_size_and_never_hold_an_agent_twice():
     recording = random_recording([SPEED], ACTIONS["discrete"], 200)
     batches = in_batches(recording, mixed=True)
-    assert np.concatenate([rows.observations["speed"] for rows in batches]).tolist() == recording.observations["speed"].tolist()
+    assert (
+        np.concatenate([rows.observations["speed"] for rows in batches]).tolist()
+        == recording.observations["speed"].tolist()
+    )
     assert all(len(set(rows.agents)) == len(rows.agents) for rows in batches)
     assert {1, 9} < {len(rows.agents) for rows in batches}
 
@@ -164,7 +195,7 @@ def test_a_shortened_replay_still_crosses_an_episode_end():
     recording = random_recording([SPEED], ACTIONS["discrete"], 900)
     recording.first[9:], recording.first[800] = False, True
     short = shortened(recording, 16)
-    assert (len(short.agents), short.episode_ends) == (16, 1)
+    assert (len(short.agents), len(short.restarts)) == (16, 1)
 
 
 def test_our_max_pool_is_torchs():
