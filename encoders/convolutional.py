@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from pydantic import validate_call
 from torch import Tensor, nn
 
 from visenc.encoders.layers import ENCODER_GAIN, dense
@@ -10,14 +11,24 @@ from visenc.encoders.pooling import FlattenPixels
 from visenc.encoders.specs import SensorSpec
 
 
+class Standardize(nn.Module):
+    """Gives each frame mean 0 and deviation 1, which ML-Agents does not. Small things in dark or flat scenes
+    are otherwise a tiny part of the input, and are learnt far more slowly."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        centred = frames - frames.mean((1, 2, 3), keepdim=True)
+        return centred / (centred.square().mean((1, 2, 3), keepdim=True) + 1e-4).sqrt()
+
+
 class _ConvStack(nn.Sequential):
     """Unpadded convolutions and one dense layer, each followed by a leaky ReLU."""
 
     convolutions: ClassVar[Sequence[tuple[int, int, int]]]  # channels, kernel, stride
 
-    def __init__(self, spec: SensorSpec, width: int) -> None:
+    @validate_call
+    def __init__(self, spec: SensorSpec, width: int, standardize: bool = False) -> None:
         channels, rows, columns = spec.shape
-        layers: list[nn.Module] = []
+        layers: list[nn.Module] = [Standardize()] if standardize else []
         for outputs, kernel, stride in self.convolutions:
             layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU(inplace=True)]
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
@@ -64,9 +75,10 @@ class ResNet(nn.Sequential):
 
     min_side = 15
 
-    def __init__(self, spec: SensorSpec, width: int) -> None:
+    @validate_call
+    def __init__(self, spec: SensorSpec, width: int, standardize: bool = False) -> None:
         channels, rows, columns = spec.shape
-        layers: list[nn.Module] = []
+        layers: list[nn.Module] = [Standardize()] if standardize else []
         for outputs in (16, 32, 32):
             layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2)]
             layers += [ResidualBlock(outputs, nn.SiLU), ResidualBlock(outputs, nn.SiLU)]

@@ -9,7 +9,7 @@ from torch import Tensor
 from visenc.encoders.specs import ActionSpec
 
 FORBIDDEN_LOGIT = -1e8  # finite, so that a forbidden action adds 0 and not NaN to the entropy
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def to_unit_range(continuous: Tensor) -> Tensor:
@@ -42,7 +42,8 @@ class ActionDistribution:
     def sample(self, normal: Tensor, gumbel: Tensor) -> tuple[Tensor, Tensor]:
         """Continuous [B, continuous] and discrete [B, branches] actions, from noise shaped like `mean`
         and `log_probs`. The caller draws the noise, so one seed means the same on every device."""
-        return self.mean + self.log_std.exp() * normal, self._best(self.log_probs + gumbel)
+        continuous = self.mean + self.log_std.exp() * normal if self.spec.continuous else self.mean
+        return continuous, self._best(self.log_probs + gumbel)
 
     def mode(self) -> tuple[Tensor, Tensor]:
         return self.mean, self._best(self.log_probs)
@@ -52,7 +53,7 @@ class ActionDistribution:
         terms = []
         if self.spec.continuous:
             distance = (continuous - self.mean) / self.log_std.exp()
-            terms.append((-0.5 * distance.square() - self.log_std - _HALF_LOG_TWO_PI).sum(1))
+            terms.append((-0.5 * distance.square() - self.log_std - HALF_LOG_TWO_PI).sum(1))
         for branch, log_probs in enumerate(self._branches(self.log_probs)):
             terms.append(log_probs.gather(1, discrete[:, branch : branch + 1]).squeeze(1))
         return sum(terms[1:], terms[0])
@@ -61,7 +62,7 @@ class ActionDistribution:
         """[B]"""
         entropy = -(self.log_probs.exp() * self.log_probs).sum(1)
         if self.spec.continuous:
-            entropy = entropy + (self.log_std + 0.5 + _HALF_LOG_TWO_PI).sum()
+            entropy = entropy + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum()
         return entropy
 
     def _branches(self, scores: Tensor) -> list[Tensor]:
@@ -71,4 +72,6 @@ class ActionDistribution:
 
     def _best(self, scores: Tensor) -> Tensor:
         choices = [branch.argmax(1, keepdim=True) for branch in self._branches(scores)]
-        return torch.cat(choices, 1) if choices else scores.long()
+        if len(choices) > 1:
+            return torch.cat(choices, 1)
+        return choices[0] if choices else scores.long()

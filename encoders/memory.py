@@ -11,10 +11,14 @@ CellName = Literal["lstm", "gru"]
 
 @dataclass(frozen=True)
 class Sequences:
-    """Arranges R rows of a batch as S sequences of at most `length` steps, none crossing an episode end."""
+    """Arranges R rows of a batch as S sequences, longest first, none of which crosses an episode's end.
 
-    length: int
-    places: Tensor  # [R]: step * S + sequence
+    Each step takes only the sequences that are still running, so nothing is padded.
+    """
+
+    running: list[int]  # how many sequences have a first step, a second, and so on
+    by_step: Tensor  # [R]: the rows of all first steps, then of all second steps, and so on
+    places: Tensor  # [R]: the inverse of `by_step`
 
 
 class Memory(nn.Module):
@@ -41,15 +45,14 @@ class Memory(nn.Module):
         """Outputs [R, width] for features [R, inputs], and the next state.
 
         Without `sequences`, each row takes one step from its row of `state` [R, size]. With them, `state`
-        is [S, size], the start of each sequence, and the returned state has run on through the padding.
+        is [S, size], the start of each sequence, and the returned state is of no use.
         """
         gates = self.from_input(features)
         if sequences is None:
             return self._step(gates, state)
-        padded = gates.new_zeros(sequences.length * len(state), gates.shape[1])
         outputs = []
-        for step in padded.index_copy(0, sequences.places, gates).chunk(sequences.length):
-            output, state = self._step(step, state)
+        for step in gates.index_select(0, sequences.by_step).split(sequences.running):
+            output, state = self._step(step, state[: len(step)])
             outputs.append(output)
         return torch.cat(outputs).index_select(0, sequences.places), state
 

@@ -57,7 +57,8 @@ class ScriptedEnv(Env):
         entry = next(self.script)
         decide, end = entry.get("decide", {}), entry.get("end", {})
         observations = sink(len(decide))
-        observations["x"][:, 0] = [value for value, _ in decide.values()]
+        for values in observations.values():
+            values[:, 0] = [value for value, _ in decide.values()]
         finals = [[final] for _, final in end.values() if final is not None]
         endings = Endings(
             np.array(list(end), np.int64),
@@ -75,3 +76,23 @@ class ScriptedEnv(Env):
     def step(self, actions, sink):
         self.action_counts.append(len(actions.discrete))
         return self.reset(sink)
+
+
+def learner_for(config, env=None):
+    """A started learner, on `env` or else on the config's own environment."""
+    from visenc.experiments.envs.make import make_env
+    from visenc.experiments.training.learner import Learner
+    from visenc.experiments.training.setup import prepare
+
+    env = env or make_env(config.env, "train", config.seed)
+    learner = Learner(prepare(config, env), env)
+    learner.start()
+    return learner
+
+
+def weights_of(folder):
+    """Every weight of a run's last checkpoint, as bytes."""
+    return {
+        name: value.numpy().tobytes()
+        for name, value in visenc.load_policy(folder).module.state_dict().items()
+    }

@@ -1,1 +1,2 @@
 _target_: visenc.encoders.NatureCNN
+standardize: false  # true gives each frame mean 0 and deviation 1, which helps in dark scenes

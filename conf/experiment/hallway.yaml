@@ -3,16 +3,16 @@
 defaults:
   - override /env: arena/hallway
 
-env:
-  num_worlds: 128
 budget:
   steps: 1500000
 network:
   memory: lstm
   sequence_length: 32
 trainer:
-  buffer_size: 8192
-  batch_size: 1024
+  buffer_size: 4096
+  batch_size: 512
+  beta: 0.03  # as in Unity
+  learning_rate: 2.0e-3
 study:
   name: hallway
   sweep: ["network.memory=lstm,null"]

@@ -1,7 +1,5 @@
 # @package _global_
 # Camera against rays on the tasks with continuous actions, many kinds of object, and height.
-env:
-  num_worlds: 128
 budget:
   steps: 600000
 trainer:

@@ -14,8 +14,10 @@ env:
   reward_scale: 0.01
 arm:
   optional: []  # not the ammunition count
+encoder:
+  standardize: true  # the monster is a few dark pixels
 budget:
-  steps: 200000
+  steps: 100000
 trainer:
   buffer_size: 1024
 study:

@@ -90,14 +90,16 @@ def scores_figure(study: Study, task: TaskResults) -> Figure:
     for place, name in enumerate(names):
         look, returns = styles[name], task.scores(name)
         spread = np.linspace(-0.2, 0.2, len(returns) + 2)[1:-1]
-        seeds.scatter(returns, place + spread, 22, look.colour, look.marker, alpha=0.75, linewidths=0)
+        seeds.scatter(
+            returns, place + spread, 22, color=look.colour, marker=look.marker, alpha=0.75, linewidths=0
+        )
         value, low, high = statistics.estimate([returns])
         seeds.plot(
             [low, value, high], [place + 0.3] * 3, color="black", linewidth=1, marker="|", markevery=[1]
         )
         for axes, cost in ((by_seconds, "train_seconds"), (by_flops, "flops")):
             costs = [run.result[cost] for run in task.finished[name]]
-            axes.scatter(costs, returns, 22, look.colour, look.marker, alpha=0.75, linewidths=0)
+            axes.scatter(costs, returns, 22, color=look.colour, marker=look.marker, alpha=0.75, linewidths=0)
     if task.random:
         seeds.axvline(task.random["return_mean"], color="black", linestyle=(0, (1, 3)), linewidth=1)
     seeds.set_yticks(range(len(names)), [_shortened(name) for name in names])

@@ -1,6 +1,7 @@
 """Runs a policy on a batch of observations and brings its decisions back to the host."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,9 @@ class Actor:
         self._continuous_end = 2 + policy.actions.continuous
         self._discrete_end = self._continuous_end + len(policy.actions.branches)
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         """Acting and learning use the same precision, so that their probabilities agree."""
-        return torch.autocast(self.device.type if self.bfloat16 else "cpu", torch.bfloat16, self.bfloat16)
+        return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
 
     @torch.inference_mode()
     def decide(

@@ -38,7 +38,7 @@ class Learner:
             self.setup.actor.policy.load_state_dict(
                 {k: torch.from_numpy(v) for k, v in state["policy"].items()}
             )
-            self.ppo.restore(state["optimizer"])
+            self.ppo.optimizer.restore(state["optimizer"])
             self._rng.bit_generator.state = state["rng"]
             self.spent, self.warnings = Spent(**state["spent"]), list(state["warnings"])
         if state is not None and state["collector"] is not None:
@@ -50,7 +50,7 @@ class Learner:
         return {
             "env_spec": asdict(self.setup.env_spec),
             "policy": self.setup.actor.policy.state_dict(),
-            "optimizer": self.ppo.state(),
+            "optimizer": self.ppo.optimizer.state(),
             "rng": self._rng.bit_generator.state,
             "spent": asdict(self.spent),
             "warnings": self.warnings,
@@ -83,7 +83,8 @@ class Learner:
         began = time.perf_counter()
         update = self.ppo.update(self.collector.rollout, used, self.collector.masked, progress)
         self.collector.release(used)
-        weights = torch.stack([tensor.sum().float() for tensor in actor.policy.state_dict().values()]).sum()
+        tensors = [*actor.policy.parameters(), *actor.policy.buffers()]
+        weights = torch.stack([tensor.detach().sum().float() for tensor in tensors]).sum()
         *values, weight_sum = torch.stack([*update.measures.values(), weights]).tolist()
         if not all(map(math.isfinite, [*values, weight_sum])):
             raise FloatingPointError("the loss or the weights hold NaN or infinity")

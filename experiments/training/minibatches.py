@@ -52,5 +52,8 @@ def _unrolled(span: slice, starts: Array, device: torch.device) -> Piece:
     firsts = starts.nonzero()[0]
     sequence = starts.cumsum() - 1
     step = np.arange(len(starts)) - firsts[sequence]
-    places = upload(step * len(firsts) + sequence, device)
-    return Piece(span, Sequences(int(step.max()) + 1, places), upload(firsts, device))
+    by_step = np.lexsort((sequence, -np.bincount(sequence)[sequence], step))
+    sequences = Sequences(
+        np.bincount(step).tolist(), upload(by_step, device), upload(by_step.argsort(), device)
+    )
+    return Piece(span, sequences, upload(by_step[: len(firsts)], device))

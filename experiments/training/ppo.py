@@ -1,7 +1,6 @@
 """Proximal policy optimisation. Nothing in `update` waits for the device."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,6 +14,8 @@ from visenc.experiments.training.config import PPOConfig
 from visenc.experiments.training.consistency import inconsistency, shift_images
 from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.minibatches import Piece, plan_epoch
+from visenc.experiments.training.objective import Targets, Weights, autograd_loss, direct_loss
+from visenc.experiments.training.optimizer import FlatAdam
 from visenc.experiments.training.rollout import Rollout
 
 # Where ML-Agents' linear schedules end.
@@ -41,12 +42,6 @@ class Update(NamedTuple):
     measures: dict[str, Tensor]  # scalars, still on the device
 
 
-def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """The objective to maximise, per sample."""
-    ratio = log_ratio.exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
-
-
 class PPO:
     def __init__(
         self,
@@ -60,9 +55,8 @@ class PPO:
         self._sequence_length = sequence_length
         self._reward_scale = reward_scale * config.reward_strength
         self._shift = config.random_shift if any(s.kind == "image" for s in actor.policy.sensors) else 0
-        self._parameters = [parameter for parameter in actor.policy.parameters() if parameter.requires_grad]
-        fused = actor.device.type in ("cpu", "cuda")
-        self.optimizer = torch.optim.Adam(self._parameters, config.learning_rate, fused=fused)
+        self.optimizer = FlatAdam(actor.policy)
+        self._loss = direct_loss if actor.device.type == "cpu" else autograd_loss
         self._gathered: dict[str, Tensor] = {}
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
@@ -73,7 +67,6 @@ class PPO:
         )
         epsilon = scheduled(config.epsilon_schedule, config.epsilon, _LAST_EPSILON, progress)
         beta = scheduled(config.beta_schedule, config.beta, _LAST_BETA, progress)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
 
         everything = self._samples(rollout, used)
         sequence = cut_sequences(rollout.rows, used, self._sequence_length) if policy.state_size else None
@@ -87,19 +80,12 @@ class PPO:
             shuffle = upload(order, device)
             samples = Samples(*(column.index_select(0, shuffle) for column in everything))
             for pieces in minibatches:
-                self.optimizer.zero_grad()
                 size = pieces[-1].span.stop - pieces[0].span.start
-                for piece in pieces:
-                    loss, terms = self._loss(rollout, samples, piece, masked, epsilon, beta)
-                    (loss / size).backward()
-                    seen.append(terms)
+                weights = Weights(epsilon, config.value_weight, beta, 1 / size)
+                seen += [self._accumulate(rollout, samples, piece, masked, weights) for piece in pieces]
                 if not gradient_steps:
                     drift = (torch.cat(seen, 1)[0].abs() * samples.fresh[:size]).max()
-                if config.max_grad_norm:
-                    torch.nn.utils.clip_grad_norm_(
-                        self._parameters, config.max_grad_norm, foreach=device.type != "meta"
-                    )
-                self.optimizer.step()
+                self.optimizer.step(learning_rate, config.max_grad_norm)
                 gradient_steps += 1
         policy.update_normalizers(rollout.observations, everything.row)
 
@@ -127,29 +113,29 @@ class PPO:
         columns["advantage"] = (advantage - advantage.mean()) / (advantage.std() + np.float32(1e-8))
         return Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
 
-    def _loss(
-        self, rollout: Rollout, samples: Samples, piece: Piece, masked: bool, epsilon: float, beta: float
-    ) -> tuple[Tensor, Tensor]:
-        """The loss summed over a piece, and its terms [4, rows] for the record."""
+    def _accumulate(
+        self, rollout: Rollout, samples: Samples, piece: Piece, masked: bool, weights: Weights
+    ) -> Tensor:
+        """Add a piece's share of the minibatch's gradient. Returns the terms of its loss."""
         span = piece.span
         observations = self._gather(rollout, samples.row[span])
         memory = samples.memory[span] if piece.firsts is None else samples.memory[span][piece.firsts]
         context = (samples.allowed[span] if masked else None, memory, piece.sequences)
         with self.actor.autocast():
-            distribution, value, _ = clean = self.actor.policy(observations, *context)
-        log_ratio = (
-            distribution.log_prob(samples.continuous[span], samples.discrete[span]) - samples.log_prob[span]
+            output = self.actor.policy(observations, *context)
+        targets = (samples.continuous, samples.discrete, samples.log_prob, samples.advantage, samples.target)
+        tensors, gradients, terms = self._loss(
+            output, Targets(*(column[span] for column in targets)), weights
         )
-        surrogate = clipped_surrogate(log_ratio, samples.advantage[span], epsilon)
-        value_error = (value - samples.target[span]).square()
-        entropy = distribution.entropy()
-        loss = (self.config.value_weight * value_error - surrogate - beta * entropy).sum()
         if self._shift:
             with self.actor.autocast():
                 shifted = self.actor.policy(shift_images(observations, self._shift), *context)
-            loss = loss + self.config.consistency_weight * inconsistency(clean, shifted).sum()
-        with torch.no_grad():
-            return loss, torch.stack([log_ratio, surrogate, value_error, entropy])
+            tensors.append(
+                inconsistency(output, shifted).sum() * (self.config.consistency_weight * weights.sample)
+            )
+            gradients.append(None)
+        torch.autograd.backward(tensors, cast(list[Tensor], gradients))
+        return terms
 
     def _gather(self, rollout: Rollout, rows: Tensor) -> dict[str, Tensor]:
         observations = {}
@@ -158,14 +144,3 @@ class PPO:
                 self._gathered[name] = stored.new_empty(len(rows), *stored.shape[1:])
             observations[name] = torch.index_select(stored, 0, rows, out=self._gathered[name][: len(rows)])
         return observations
-
-    def state(self) -> dict[str, Any]:
-        return {str(index): moments for index, moments in self.optimizer.state_dict()["state"].items()}
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        moments = {int(i): {k: torch.from_numpy(v) for k, v in saved.items()} for i, saved in state.items()}
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-        # Fused Adam walks raw memory, so each moment must be laid out like its parameter.
-        for parameter, loaded in self.optimizer.state.items():
-            for name in ("exp_avg", "exp_avg_sq"):
-                loaded[name] = torch.empty_like(parameter).copy_(loaded[name])

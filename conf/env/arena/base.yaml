@@ -2,7 +2,7 @@
 # What all arena tasks share. A task's file lists this one in its defaults.
 kind: arena
 name: ???
-num_worlds: 64
+num_worlds: 128
 eval_worlds: 128
 field_of_view: 100  # degrees, side to side
 view_range: 20

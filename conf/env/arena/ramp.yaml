@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 name: ramp
-view_range: 26  # the room's diagonal
+view_range: 28  # the room's diagonal
 task:
   _target_: visenc.experiments.envs.arena.tasks.ramp.Ramp
   max_steps: 300

@@ -1,7 +1,6 @@
-"""Reach the ball on the platform. The ramp's foot is farther from it than the agent's start is.
+"""Reach the ball on one of two platforms. Each ramp's foot is farther from it than the agent's start is.
 
-From the floor, the camera sees the ball and the slope; a level ray fan passes under the one and meets the
-other as if it were a wall.
+From the floor, the camera sees which platform has the ball. A level ray fan passes under it.
 """
 
 import math
@@ -15,8 +14,9 @@ from visenc.experiments.envs.arena.task import Outcome, Task, discrete
 from visenc.experiments.envs.interface import Actions, Array
 
 GOAL_TAG, PLATFORM_TAG, RAMP_TAG, WALL_TAG = range(4)
-PLATFORM, RAMP, GOAL = 5, 6, 7  # after the agent and four walls
-ROOM, DECK, SLOPE, HEIGHT = 18.0, 4.0, 5.0, 1.3
+PLATFORM, RAMP, DECOY, GOAL = 5, 6, 7, 9  # after the agent and four walls; the decoy has a ramp too
+ROOM, DECK, SLOPE, HEIGHT = 20.0, 4.0, 5.0, 1.3
+APART = 8.0  # from centre to centre
 STEP_COST = 0.002
 CLIMB_REWARD = 0.5  # for the whole height, and lost again on the way down; chance alone never gets up
 
@@ -55,24 +55,29 @@ def _beside(platform: w.Body, right: float, ahead: float) -> tuple[float, float]
 
 
 @kernel
-def _generate(bodies: Array, rng: Array) -> None:
-    w.build_room(bodies[1:], ROOM, ROOM, 4.0, WALL_TAG)
-    platform, ramp, goal = bodies[PLATFORM], bodies[RAMP], bodies[GOAL]
-    heading, shift = w.uniform(rng, 0.0, math.tau), w.uniform(rng, 1.5, 3.0)
+def _build_tower(platform: w.Body, ramp: w.Body, heading: float, right: float) -> None:
     w.shape(platform, w.BOX, DECK, HEIGHT, DECK, w.FIXED)
     w.paint(platform, PLATFORM_TAG, (0.4, 0.45, 0.75), w.CHECKS)
     w.face(platform, heading)
-    platform.x, platform.z = shift * platform.sin, shift * platform.cos
+    platform.x, platform.z = _beside(platform, right, SLOPE / 2)
     w.shape(ramp, w.RAMP, DECK, HEIGHT, SLOPE, w.FIXED)
     w.paint(ramp, RAMP_TAG, (0.95, 0.7, 0.2), w.STRIPES)
     w.face(ramp, heading)
     ramp.x, ramp.z = _beside(platform, 0.0, -(DECK + SLOPE) / 2)
+
+
+@kernel
+def _generate(bodies: Array, rng: Array) -> None:
+    w.build_room(bodies[1:], ROOM, ROOM, 4.0, WALL_TAG)
+    heading, side = w.uniform(rng, 0.0, math.tau), 1.0 if w.randint(rng, 2) else -1.0
+    _build_tower(bodies[PLATFORM], bodies[RAMP], heading, side * APART / 2)
+    _build_tower(bodies[DECOY], bodies[DECOY + 1], heading, -side * APART / 2)
+    platform, goal = bodies[PLATFORM], bodies[GOAL]
     w.shape(goal, w.BALL, 1.4, 1.4, 1.4, w.FIXED)
     w.paint(goal, GOAL_TAG, (0.15, 0.9, 0.25), w.PLAIN)
     goal.x, goal.z = _beside(platform, w.uniform(rng, -0.7, 0.7), w.uniform(rng, -0.7, 0.7))
     goal.y = HEIGHT
-    side = 1 if w.randint(rng, 2) else -1
-    x, z = _beside(platform, side * w.uniform(rng, 3.0, 4.5), w.uniform(rng, -2.0, 2.0))
+    x, z = _beside(platform, -side * APART / 2 + w.uniform(rng, -1.0, 1.0), w.uniform(rng, -2.0, 2.0))
     w.place_agent(bodies, x, z, w.uniform(rng, 0.0, math.tau))
 
 

@@ -1,0 +1,68 @@
+"""Adam over one flat tensor, so that clearing, clipping and stepping cost one call each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class FlatAdam:
+    """Makes every trainable parameter of `module`, and its gradient, a view of one buffer.
+
+    With a small network, torch's optimiser classes spend longer walking the parameters than updating them.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        first = next(iter(self._parameters.values()))
+        size = sum(parameter.numel() for parameter in self._parameters.values())
+        self._weights, self._gradient, self._mean, self._square = (first.new_zeros(size) for _ in range(4))
+        self._steps = first.new_zeros(())
+        gradients = self._views(self._gradient)
+        for name, weight in self._views(self._weights).items():
+            parameter = self._parameters[name]
+            parameter.data = weight.copy_(parameter.detach())
+            parameter.grad = gradients[name]
+        self._moments = {"mean": self._views(self._mean), "square": self._views(self._square)}
+
+    def step(self, learning_rate: float, max_norm: float | None) -> None:
+        """Apply the gradients that have been accumulated, and clear them."""
+        if max_norm:
+            self._gradient *= (max_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0)
+        self._steps += 1
+        # The kernel behind Adam(fused=True), without its wrappers, which also import torch's compiler.
+        torch._fused_adam_(
+            [self._weights],
+            [self._gradient],
+            [self._mean],
+            [self._square],
+            [],
+            [self._steps],
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        self._gradient.zero_()
+
+    def state(self) -> dict[str, Any]:
+        """By parameter, so that a checkpoint does not depend on how they lie in memory."""
+        return {"steps": self._steps, **self._moments}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._steps.copy_(torch.from_numpy(state["steps"]))
+        for kind, moments in self._moments.items():
+            for name, moment in moments.items():
+                moment.copy_(torch.from_numpy(state[kind][name]))
+
+    def _views(self, flat: Tensor) -> dict[str, Tensor]:
+        """Shaped like the parameters, and channels-last where they are."""
+        parts = flat.split([parameter.numel() for parameter in self._parameters.values()])
+        return {
+            name: part.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
+            for (name, parameter), part in zip(self._parameters.items(), parts, strict=True)
+        }

@@ -1,0 +1,226 @@
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import visenc
+from support import TINY, ScriptedEnv, composed, learner_for, tiny
+from visenc.encoders import ActionSpec
+from visenc.encoders.policy import Policy
+from visenc.experiments.envs.interface import EnvSpec, fresh_arrays
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.advantage import advantages, cut_sequences
+from visenc.experiments.training.budget import Spent, scheduled
+from visenc.experiments.training.objective import (
+    Targets,
+    Weights,
+    autograd_loss,
+    clipped_surrogate,
+    direct_loss,
+)
+from visenc.experiments.training.optimizer import FlatAdam
+from visenc.experiments.training.ppo import PPO
+from visenc.experiments.training.rollout import Rollout, row_type
+
+
+def two_agents():
+    """Rows 0, 2, 4 are an episode that is cut off; 1 ends for good; 3 goes on in 5, which has no outcome yet."""
+    rows = np.zeros(6, row_type(ActionSpec(), 0))
+    rows["next"], rows["age"] = [2, -1, 4, 5, -1, -1], [0, 0, 1, 0, 2, 1]
+    rows["reward"], rows["value"] = [1, 2, 3, 4, 5, 0], [10, 20, 30, 40, 50, 60]
+    rows["end_value"][4] = 8
+    return rows, np.arange(5)
+
+
+def test_advantages_match_numbers_worked_by_hand():
+    # With gamma 0.5 the surprises are 6, -18, -2, -6 and -41, and each trace decays by 0.5 * 0.8.
+    assert advantages(*two_agents(), 0.5, 0.8, None).tolist() == pytest.approx([-1.36, -18, -18.4, -6, -41])
+    assert advantages(*two_agents(), 0.5, 0.8, 2).tolist() == pytest.approx([5.2, -18, -2, -6, -41])
+    # With lambda 1, value plus advantage is the discounted return.
+    assert advantages(*two_agents(), 0.5, 1, None)[0] + 10 == 1 + 3 / 2 + 5 / 4 + 8 / 8
+
+
+def test_sequences_follow_episodes_up_to_their_length():
+    assert cut_sequences(*two_agents(), 2).tolist() == [0, 1, 0, 2, 3]
+
+
+def test_clipping_matches_numbers_worked_by_hand():
+    log_ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1]).log().requires_grad_()
+    surrogate = clipped_surrogate(log_ratio, torch.tensor([2.0, -2, 2, -2, 2]), 0.2)
+    assert surrogate.tolist() == pytest.approx([2.4, -3, 1, -1.6, 2.2])
+    assert torch.autograd.grad(surrogate.sum(), log_ratio)[0].tolist() == pytest.approx([0, -3, 1, 0, 2.2])
+
+
+@pytest.mark.parametrize("actions", [ActionSpec(2, (3, 4)), ActionSpec(3, ()), ActionSpec(0, (5,))])
+def test_the_direct_loss_has_autograds_terms_and_gradient(actions):
+    torch.manual_seed(0)
+    config, rows = composed(*TINY), 200
+    policy = Policy(ScriptedEnv.spec.sensors, actions, config.encoders, config.network, 0)
+    for parameter in policy.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    inputs = ({"x": torch.randn(rows, 1)}, torch.rand(rows, actions.choices) < 0.8, torch.zeros(rows, 0))
+    with torch.no_grad():
+        distribution = policy(*inputs).distribution
+        chosen = distribution.sample(
+            torch.randn(rows, actions.continuous), torch.randn(rows, actions.choices)
+        )
+        old = distribution.log_prob(*chosen) + 0.3 * torch.randn(rows)  # about half of them get clipped
+    targets, results = Targets(*chosen, old, torch.randn(rows), torch.randn(rows)), []
+    for form in (autograd_loss, direct_loss):
+        tensors, gradients, terms = form(policy(*inputs), targets, Weights(0.2, 0.7, 0.1, 1 / 256))
+        learnt = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+        results.append((terms, torch.autograd.grad(tensors, learnt, gradients)))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+def test_schedules_fall_in_a_line_and_never_rise():
+    assert scheduled("linear", 0.3, 0.1, 0.25) == pytest.approx(0.25)
+    assert (scheduled("constant", 0.3, 0.1, 0.25), scheduled("linear", 0.0, 1e-5, 0.5)) == (0.3, 0.0)
+
+
+def test_flat_adam_matches_torchs_adam_with_clipping():
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 2), torch.nn.Flatten(), torch.nn.Linear(16, 1))
+    ours.to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours)
+    flat, reference = FlatAdam(ours), torch.optim.Adam(theirs.parameters(), 0.01)
+    for scale in (10, 0.01, 3):
+        frames = scale * torch.randn(5, 3, 3, 3)
+        reference.zero_grad()
+        for network in (ours, theirs):
+            network(frames).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+        flat.step(0.01, 0.5)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert ours[0].weight.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("memory", ["null", "lstm"])
+def test_pieces_add_up_to_the_whole_batchs_gradient(tmp_path, memory):
+    def gradients(piece_size):
+        learner = learner_for(tiny(tmp_path, f"network.memory={memory}", "network.sequence_length=4"))
+        used, _ = learner.collector.collect(64, Spent())
+        learner.setup.actor.piece_size, seen = piece_size, []
+        parameters = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad]
+        learner.ppo.optimizer.step = lambda *_: seen.append(torch.cat([p.grad.flatten() for p in parameters]))
+        learner.ppo.update(learner.collector.rollout, used, False, 0.0)
+        return seen[0]
+
+    whole = gradients(32)
+    assert whole.abs().max() > 1e-3
+    torch.testing.assert_close(gradients(5), whole, atol=1e-6, rtol=1e-4)
+
+
+def steady(final):
+    """Sixteen agents get 1 per step for five steps. The observation never changes."""
+    everyone = range(16)
+    for step in itertools.count():
+        ended = step and step % 5 == 0
+        decide = dict.fromkeys(everyone, (1, float(step % 5 > 0)))
+        yield {"decide": decide, "end": dict.fromkeys(everyone, (1, final)) if ended else {}}
+
+
+@pytest.mark.parametrize(("final", "value"), [(1, 10), (None, (1 + 1.9 + 2.71 + 3.439 + 4.0951) / 5)])
+def test_a_time_limit_is_bootstrapped_and_a_true_ending_is_not(final, value):
+    # For true endings, a rollout holds whole episodes, so that the mean return can be worked out.
+    sizes = (f"trainer.buffer_size={64 if final else 80}", "trainer.batch_size=16", "budget.steps=6400")
+    config = composed(*TINY, *sizes, "trainer.gamma=0.9", "trainer.lambd=1", "trainer.learning_rate=0.02")
+    learner = learner_for(config, ScriptedEnv(steady(final), 16))
+    while learner.next_rollout():
+        learner.iterate()
+    learnt = learner.setup.actor.policy({"x": torch.ones(1, 1)}, None, torch.zeros(1, 0)).value.item()
+    assert learnt == pytest.approx(value, abs=0.1)
+
+
+class Bandit(ScriptedEnv):
+    """One-step episodes. Pays for a continuous action near half the observation and a choice that matches
+    its sign; the third choice would pay most, but is masked."""
+
+    spec = EnvSpec(ScriptedEnv.spec.sensors, ActionSpec(1, (3,)))
+    signs = np.resize([1.0, -1.0], 32)
+
+    def __init__(self):
+        super().__init__([{"decide": {agent: (sign, 0) for agent, sign in enumerate(self.signs)}}], 32)
+        self.first = None
+
+    def reset(self, sink):
+        return super().reset(sink)._replace(allowed=np.tile([True, True, False], (32, 1)))
+
+    def step(self, actions, sink):
+        assert (actions.discrete < 2).all()
+        rewards = (actions.discrete[:, 0] == (self.signs > 0)) - 3 * abs(
+            actions.continuous[:, 0] - self.signs / 2
+        )
+        decide = {agent: (sign, 0) for agent, sign in enumerate(self.signs)}
+        self.script = iter([{"decide": decide, "end": {agent: (r, None) for agent, r in enumerate(rewards)}}])
+        return self.reset(sink)
+
+
+def test_hybrid_masked_actions_are_learnt():
+    learner = learner_for(composed(*TINY, "budget.steps=4096", "trainer.learning_rate=0.005"), Bandit())
+    while learner.next_rollout():
+        learner.iterate()
+    allowed, memory = np.tile([True, True, False], (2, 1)), np.zeros((2, 0), np.float32)
+    actions = learner.setup.actor.decide(
+        {"x": torch.tensor([[1.0], [-1.0]])}, allowed, memory, None
+    ).actions()
+    assert actions.discrete.tolist() == [[1], [0]]
+    assert actions.continuous[:, 0].tolist() == pytest.approx([0.5, -0.5], abs=0.1)
+
+
+@pytest.mark.parametrize(("arm", "steps"), [("rays", 40_000), ("camera", 40_000)])
+def test_seek_is_learnt_far_above_chance(arm, steps):
+    small = ("env.num_worlds=32", "trainer.buffer_size=1024")
+    result = visenc.train(
+        [f"arm={arm}", f"budget.steps={steps}", "threads=1", "clip=false", *small], quiet=True
+    )
+    assert result["eval"]["success_rate"] > 0.5  # chance is 0.12, and no blind policy can beat a third
+
+
+@pytest.mark.parametrize("memory", ["null", "lstm", "gru"])
+def test_the_update_stays_on_its_device_and_never_reads_from_it(tmp_path, memory):
+    """Meta tensors hold no values: reading one raises, and so does mixing one with a CPU tensor."""
+    config = tiny(tmp_path, "env=arena/switches", f"network.memory={memory}", "network.normalize=true")
+    learner = learner_for(config)
+    used, _ = learner.collector.collect(64, Spent())
+    filled, policy, meta = learner.collector.rollout, learner.setup.actor.policy, torch.device("meta")
+    rollout = Rollout(policy.sensors, filled.rows.dtype, len(filled.rows), meta)
+    staged = rollout.reserve(filled.size)
+    assert {name: a.dtype for name, a in staged.items()} == {
+        name: a.dtype for name, a in fresh_arrays(policy.sensors)(1).items()
+    }
+    rollout.commit(filled.size)
+    rollout.rows[:] = filled.rows
+    ppo = PPO(
+        Actor(copy.deepcopy(policy).to(meta), meta, 16), config.trainer, 4, 1.0, np.random.default_rng(0)
+    )
+    update = ppo.update(rollout, used, True, 0.0)
+    assert update.gradient_steps == 6
+    assert {tensor.device for tensor in (*update.measures.values(), *rollout.observations.values())} == {meta}
+    assert rollout.observations["camera"].dtype == torch.uint8
+
+
+def test_under_bfloat16_acting_and_learning_agree(tmp_path):
+    learner = learner_for(tiny(tmp_path, "trainer.precision=bfloat16", "network.memory=lstm"))
+    kinds = []
+    learner.setup.actor.policy.head.body.layers.register_forward_hook(
+        lambda *call: kinds.append(call[2].dtype)
+    )
+    assert learner.iterate()["first_ratio_error"] < 0.01
+    assert set(kinds) == {torch.bfloat16}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_on_cuda_the_update_never_waits_for_the_device(tmp_path):
+    learner = learner_for(tiny(tmp_path, "device=cuda"))
+    learner.iterate()
+    used, _ = learner.collector.collect(64, Spent())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        update = learner.ppo.update(learner.collector.rollout, used, False, 0.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert update.measures["first_ratio_error"].item() < 0.05
