@@ -107,10 +107,11 @@ class Policy(nn.Module):
             features = self.critic_fusion(observations, rows)
             judged, critic_state = self.head.critic_body(features, memory[:, size:], sequences)
             state = torch.cat([state, critic_state], 1)
-        if hidden.dtype == memory.dtype:
+        device = hidden.device.type
+        if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
             return self._outputs(hidden, judged, allowed, state)
         # Under autocast the outputs stay float32: bfloat16 log-probabilities are too coarse for a ratio.
-        with torch.autocast(hidden.device.type, enabled=False):
+        with torch.autocast(device, enabled=False):
             return self._outputs(hidden.float(), judged.float(), allowed, state.float())
 
     def _outputs(self, hidden: Tensor, judged: Tensor, allowed: Tensor | None, state: Tensor) -> PolicyOutput:

@@ -173,7 +173,7 @@ def test_hybrid_masked_actions_are_learnt():
 
 @pytest.mark.parametrize(("arm", "steps"), [("rays", 40_000), ("camera", 40_000)])
 def test_seek_is_learnt_far_above_chance(arm, steps):
-    small = ("env.num_worlds=32", "trainer.buffer_size=1024")
+    small = ("env.num_worlds=32", "trainer.buffer_size=1024", "encoder.standardize=true")
     result = visenc.train(
         [f"arm={arm}", f"budget.steps={steps}", "threads=1", "clip=false", *small], quiet=True
     )
