@@ -40,12 +40,13 @@ class Fleet:
         self._keeps_folder = config.log_dir is not None
         self._checked = 0.0
         try:
-            self._start()
+            # One player scores, so that the held-out episodes do not depend on how many trained.
+            self._start(config.num_players if split == "train" else 1)
         except BaseException:
             self.close()
             raise
 
-    def _start(self) -> None:
+    def _start(self, count: int) -> None:
         config = self.config
         if config.path is None:
             self.players.append(editor.connect(config, self._next_seed(), self._inbox))
@@ -58,7 +59,7 @@ class Fleet:
         find_executable(config.path)
         if config.renders and config.virtual_display and headless() and shutil.which("Xvfb"):
             self._display = VirtualDisplay(config.width, config.height)
-        for index in range(config.num_players):
+        for index in range(count):
             self.players.append(self._launch(index))
 
     def folder(self, keep: bool = False) -> Path:
