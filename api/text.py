@@ -26,8 +26,9 @@ def read_text(path: Path) -> str:
         text = content.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
-    # Indentation pasted from a web page often arrives as no-break spaces.
+    # In text pasted from a web page, indentation and the space after a key often arrive as no-break spaces.
     text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub("(?m)^([ \xa0-]*[\\w.-]+:)\xa0", r"\1 ", text)
     return re.sub("(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
 
 

@@ -115,12 +115,13 @@ def test_keys_are_honoured_and_the_rest_take_mlagents_defaults():
         "behaviors:\n" + "".join(f"  {line}\n" for line in FLAT.splitlines()),
         codecs.BOM_UTF8 + TODAY.replace("\n", "\r\n").encode(),
         TODAY.encode("utf-16"),
+        TODAY.replace("max_steps: ", "max_steps:\xa0"),
         f"---\n# caf\xe9\n{TODAY}---\n".encode("cp1252"),
         TODAY.replace("5.0e5", "500_000").replace("true", "'Yes'").replace("128", "0128"),
         "default_settings: &shared {hyperparameters: {batch_size: 4, beta: 0.01}, time_horizon: 1}\n"
         + TODAY.replace("      beta: 1.0e-2\n", "").replace("Seek:", "Seek:\n    <<: *shared"),
     ],
-    ids=["flat", "interim", "bom-crlf", "utf-16", "code-page", "spellings", "defaults"],
+    ids=["flat", "interim", "bom-crlf", "utf-16", "pasted", "code-page", "spellings", "defaults"],
 )
 def test_other_forms_read_the_same(content):
     assert compose(content) == compose(TODAY)
@@ -185,6 +186,7 @@ def test_one_of_several_behaviours_is_picked():
         (TODAY.replace("ppo", "poca"), "trainer_type: poca"),
         (TODAY.replace("5.0e5", "500,000"), "max_steps should be a number"),
         (TODAY.replace("5.0e5", "500.000"), "without separators"),
+        (TODAY.replace(" 128", ""), "batch_size has no value"),
         (TODAY.replace("true", "sure"), "normalize should be true or false"),
         (TODAY.replace("2048", "64"), "must not exceed buffer_size"),
         (FLAT + "    use_curiosity: true\n", "curiosity is not"),

@@ -148,6 +148,8 @@ def switch(value: Any, where: str) -> bool:
 
 
 def text(value: Any, where: str) -> str:
+    if value is None:
+        raise VisencError(f"{where} has no value.")
     if not isinstance(value, str):
         raise VisencError(f"{where} should be text, not {value!r:.60}.")
     return value

@@ -116,6 +116,8 @@ def _apply(
         if isinstance(rule, dict):
             _apply(rule, value, f"{where}{key}.", result)
         elif isinstance(rule, keys.Honoured):
+            if key in given and value is None and rule.default is not None:
+                raise VisencError(f"{where}{key} has no value. Give it one, or remove the line.")
             setting = rule.default if value is None else rule.read(value, where + key)
             if setting is not None:
                 result.settings[rule.key] = setting

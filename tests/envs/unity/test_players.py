@@ -17,6 +17,7 @@ import visenc
 from support import TINY
 from unity_support import build, free_port, launched, survivors, unity_env, unity_run, walk
 from visenc import VisencError
+from visenc.experiments.cli.main import main
 from visenc.experiments.envs.interface import Actions, fresh_arrays
 from visenc.experiments.envs.unity.process import find_executable
 from visenc.experiments.training.run_folder import RunFolder
@@ -67,21 +68,12 @@ def test_a_player_that_exits_is_reported_at_once_with_its_log():
 def test_players_that_never_connect_or_never_decide_are_told_apart():
     with pytest.raises(VisencError, match=r"never connected within 0.5 s"):
         unity_env(path=build("--fault", "no-connect"), timeout_wait=0.5)
-    with pytest.raises(
-        VisencError, match=r"(?s)no agent asked for a decision.*Decision Requester.*no-decide"
-    ):
-        with_time_to_load(unity_env, path=build("--fault", "no-decide"))
-
-
-def with_time_to_load(make, **settings):
-    """A short timeout, or a longer one on a machine too busy to launch a player within it."""
-    for seconds in (2, 8):
-        try:
-            return make(timeout_wait=seconds, **settings)
-        except VisencError as error:
-            if "never connected" not in str(error):
-                raise
-    return make(timeout_wait=30, **settings)
+    for seconds in (1.5, 6, 30):  # a busy machine needs longer to launch it
+        with pytest.raises(VisencError) as raised:
+            unity_env(path=build("--fault", "no-decide"), timeout_wait=seconds)
+        if "never connected" not in str(raised.value):
+            break
+    raised.match(r"(?s)no agent asked for a decision.*Decision Requester.*no-decide")
 
 
 def test_an_editor_that_never_plays_and_a_port_that_is_taken():
@@ -134,8 +126,11 @@ def test_a_stalled_player_does_not_hold_up_the_other():
 
 @pytest.mark.parametrize(("fault", "cause"), [("crash", "exit code 134"), ("hang", "hung")])
 def test_a_failed_player_is_replaced_and_its_episodes_are_lost(fault, cause):
-    with with_time_to_load(unity_env, path=build("--fault", f"{fault}=3")) as env:
-        reports = walk(env, 3)
+    with unity_env(path=build("--fault", f"{fault}=3")) as env:
+        reports = walk(env, 2, sensors=[])
+        if fault == "hang":  # impatient with this player only, since its successor needs time to load
+            env._fleet.players[0].config = unity_run(path="Quiz", timeout_wait=0.3).env
+        reports.append(env.step(Actions.zeros(4, env.spec.actions), fresh_arrays([])))
         stats = env.take_stats()
     assert [report.lost is None for report in reports] == [True, True, True, False]
     assert sorted(reports[3].lost) == sorted(reports[3].agents) == [0, 1, 2, 3]
@@ -151,6 +146,32 @@ def test_a_player_that_keeps_quitting_leaves_the_run_unfinished_and_resumable():
     assert (result["status"], result["steps"], result["eval"], len(launched())) == ("failed", 128, None, 2)
     result = visenc.train(unity_run(path=path, max_restarts=2), quiet=True)
     assert (result["status"], result["steps"]) == ("finished", 256)
+
+
+def test_each_arm_of_a_study_may_have_its_own_build():
+    builds = {arm: build(name=f"{arm}.x86_64") for arm in ("camera", "rays")}
+    overrides = [f"+study.per_arm.{arm}=['env.path={path}']" for arm, path in builds.items()]
+    overrides += ["study.arms=[camera,rays]", "study.seeds=1", "study_dir=study", "clip=false"]
+    assert main(["compare", *TINY, "env=unity", "env.virtual_display=false", *overrides]) == 0
+    for arm, path in builds.items():
+        run = RunFolder(f"study/unity/{arm}/seed0")
+        assert (run.config().env.path, run.result()["status"], run.result()["steps"]) == (
+            path,
+            "finished",
+            256,
+        )
+
+
+def test_scoring_takes_one_player_however_many_trained():
+    with unity_env("test", path=build(), num_players=3) as env:
+        assert (env.num_agents, len(launched())) == (4, 1)
+
+
+def test_a_run_is_scored_again_at_another_time_scale(capsys):
+    visenc.train(unity_run("arm=rays", path=build()), quiet=True)
+    main(["evaluate", "run", "env.time_scale=1", "env.log_dir=again", "--trust"])
+    assert "Over 4 episodes" in capsys.readouterr().out
+    assert "'time_scale': 1.0" in next(Path("again").glob("*.log")).read_text()
 
 
 def test_ctrl_c_saves_and_leaves_no_player():
