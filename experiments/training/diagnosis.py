@@ -60,7 +60,7 @@ def _check_devices() -> Iterator[Finding]:
 
     cpu = torch.device("cpu")
     yield Finding(
-        "cpu", f"{device_name(cpu)}, {torch.get_num_threads()} threads, {free_memory(cpu) / 1e9:.1f} GB free"
+        "cpu", f"{device_name(cpu)}, threads: {torch.get_num_threads()}, {free_memory(cpu) / 1e9:.1f} GB free"
     )
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not count:

@@ -1,13 +1,14 @@
 """Side channels: settings and parameters go to Unity, and its statistics come back."""
 
 import math
+import struct
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from visenc.errors import suggest
+from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import UnityConfig
@@ -15,6 +16,7 @@ from visenc.experiments.envs.unity.config import UnityConfig
 Stats = Mapping[str, Sequence[tuple[float, Any]]]  # each value with its aggregation
 
 MAX_STATS = 1000
+_FRAME = struct.Struct("<16sI")  # a channel's id, and the length of its message
 _ENGINE_KEYS = {"width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate"}
 
 
@@ -37,7 +39,19 @@ class Channels:
             send = getattr(self._parameters, f"set_{parameter.sampler_type}_sampler_parameters")
             send(name, **parameter.arguments, seed=own)
 
-    def take_stats(self) -> Stats:
+    def receive(self, content: bytes) -> Stats:
+        """Skips a game's own channels. ML-Agents would log each of their messages, and more often every time."""
+        position = 0
+        try:
+            while position < len(content):
+                channel, length = _FRAME.unpack_from(content, position)
+                position += _FRAME.size + length
+                if channel == self._stats.channel_id.bytes_le:
+                    self._stats.on_message_received(
+                        official.IncomingMessage(content[position - length : position])
+                    )
+        except (struct.error, ValueError) as error:
+            raise VisencError(f"Unity sent a side channel message that cannot be read: {error}") from None
         stats: Stats = self._stats.get_and_reset_stats()
         return stats
 

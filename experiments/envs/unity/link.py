@@ -7,6 +7,7 @@ message through a pipe, and can wait for only one player at a time.
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -78,7 +79,8 @@ class Link:
         if not self._closed:
             self._closed = True
             self._answers.put(_FAREWELL)
-            self._server.stop(_FAREWELL_SECONDS).wait(2 * _FAREWELL_SECONDS)
+            with suppress(RuntimeError):  # while exiting, Python 3.12 starts no thread to time the grace
+                self._server.stop(_FAREWELL_SECONDS).wait(2 * _FAREWELL_SECONDS)
             self._worker.shutdown()
 
     def _exchange(self, request: Proto, _: object) -> bytes:

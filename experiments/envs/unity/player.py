@@ -71,9 +71,6 @@ class _Session(official.UnityEnvironment):  # type: ignore[misc]
     def reset_message(self) -> Proto:
         return official.UnityMessage(unity_input=self._generate_reset_input())
 
-    def read_side_channels(self, content: bytes) -> None:
-        self._side_channel_manager.process_side_channel_message(content)
-
 
 class UnityPlayer:
     process: Process | None = None  # None for the Editor
@@ -101,21 +98,15 @@ class UnityPlayer:
             self._said_goodbye = True
             return None
         output = message.unity_output
+        self.brains |= {brain.brain_name: brain for brain in output.rl_initialization_output.brain_parameters}
         if self._session is None:
             self._greet(output)
             return None
-        self.brains |= {brain.brain_name: brain for brain in output.rl_initialization_output.brain_parameters}
         if self._reset_is_due:
             self.reset()
             return None
         self._stage = _Stage.RUNNING
-        stats: Stats = {}
-        if content := output.rl_output.side_channel:
-            try:
-                self._session.read_side_channels(content)
-            except (official.UnityException, ValueError) as error:
-                raise VisencError(f"Unity sent a side channel message that cannot be read: {error}") from None
-            stats = self._channels.take_stats()
+        stats = self._channels.receive(output.rl_output.side_channel)
         agents = {name: infos.value for name, infos in output.rl_output.agentInfos.items() if infos.value}
         reply = official.UnityMessage()
         reply.unity_input.rl_input.SetInParent()

@@ -16,6 +16,8 @@ from visenc.experiments.envs.unity.config import UnityConfig
 
 _TAIL_BYTES, _TAIL_LINES = 4000, 8
 _DISPLAY_SECONDS = 30
+# Runs a command until our end of its input closes, which also happens if we are killed.
+_WHILE_WE_LIVE = '"$@" & exec >&-; read _; kill $!; wait'
 
 
 def find_executable(path: str) -> Path:
@@ -107,8 +109,22 @@ class VirtualDisplay:
     def __init__(self, width: int, height: int) -> None:
         screen = f"{max(width, 640)}x{max(height, 480)}x24"
         self._popen = subprocess.Popen(
-            ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", screen],
-            stdin=subprocess.DEVNULL,
+            [
+                "sh",
+                "-c",
+                _WHILE_WE_LIVE,
+                "sh",
+                "Xvfb",
+                "-displayfd",
+                "1",
+                "-nolisten",
+                "tcp",
+                "-screen",
+                "0",
+                screen,
+                "-noreset",
+            ],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
@@ -129,8 +145,10 @@ class VirtualDisplay:
         self.name = f":{number.decode()}"
 
     def close(self) -> None:
-        self._popen.terminate()  # lets it remove its socket
-        with suppress(subprocess.TimeoutExpired):
+        assert self._popen.stdin is not None
+        self._popen.stdin.close()
+        try:
             self._popen.wait(5)
-        self._popen.kill()
-        self._popen.wait()
+        except subprocess.TimeoutExpired:
+            os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.wait()

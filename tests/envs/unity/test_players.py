@@ -19,7 +19,7 @@ from unity_support import build, free_port, launched, survivors, unity_env, unit
 from visenc import VisencError
 from visenc.experiments.cli.main import main
 from visenc.experiments.envs.interface import Actions, fresh_arrays
-from visenc.experiments.envs.unity.process import find_executable
+from visenc.experiments.envs.unity.process import VirtualDisplay, find_executable
 from visenc.experiments.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the players here are shell scripts")
@@ -203,9 +203,17 @@ def test_a_headless_machine_gets_a_virtual_display(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     with unity_env(path=build(), virtual_display=True):
-        (display,) = [child for child in psutil.Process().children() if child.name() == "Xvfb"]
+        (display,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "Xvfb"]
         assert re.search(r"on display :\d+,", next(Path("logs").glob("*.log")).read_text())
     assert not display.is_running()
+
+
+def test_an_xvfb_that_fails_is_explained(monkeypatch):
+    Path("Xvfb").write_text("#!/bin/sh\nexit 1")
+    Path("Xvfb").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    with pytest.raises(VisencError, match="Xvfb did not start"):
+        VirtualDisplay(84, 84)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ from unity_support import CAMERA, NAME, RAYS, VECTOR, Quiz, Script, playing, uni
 from visenc import VisencError
 from visenc.encoders import ActionSpec, SensorSpec
 from visenc.experiments.envs.interface import Actions, EnvSpec, fresh_arrays
+from visenc.experiments.envs.unity.channels import Channels
 from visenc.experiments.envs.unity.stand_in.scene import Record, Step
+from visenc.experiments.envs.unity.stand_in.wire import stats_channel
 from visenc.experiments.training.run_folder import RunFolder
 from visenc.experiments.training.trained import load_run
 
@@ -240,6 +242,15 @@ def test_success_is_matched_to_the_episodes_that_end_with_it(stats, success, war
         assert walk(env, 1)[1].endings.success.tolist() == success
         about_it = [text for text in env.take_stats().warnings if "'Won'" in text]
     assert [warning in text for text in about_it] == [True] * bool(warning)
+
+
+def test_a_games_own_side_channel_is_skipped_quietly(capsys):
+    own = bytes(16) + (3).to_bytes(4, "little") + b"log"
+    stats = Channels().receive(own + stats_channel([("Score", 2, 0)]) + own)
+    assert {name: [value for value, _ in entries] for name, entries in stats.items()} == {"Score": [2]}
+    assert capsys.readouterr() == ("", "")
+    with pytest.raises(VisencError, match="side channel message that cannot be read"):
+        Channels().receive(own + b"torn")
 
 
 def test_stopping_play_leaves_a_run_that_resumes():
