@@ -32,6 +32,8 @@ def lively_policy(sensors, actions, *overrides):
     for layer in policy.modules():  # a residual branch that starts switched off would hide its faults
         if isinstance(layer, torch.nn.GroupNorm | torch.nn.BatchNorm2d):
             layer.weight.data.clamp_(min=0.5)
+        if hasattr(layer, "gamma"):
+            layer.gamma.data.clamp_(min=0.5)
     policy.head.log_std.data -= 0.5
     seen = random_recording(sensors, actions, 32).observations
     policy.update_normalizers({name: torch.from_numpy(v) for name, v in seen.items()}, torch.arange(32))

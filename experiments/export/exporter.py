@@ -12,7 +12,6 @@ from visenc.encoders.checks import example_batch
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.policy import Policy
 from visenc.encoders.specs import ActionSpec, SensorSpec
-from visenc.encoders.weights import architecture_only
 from visenc.errors import VisencError
 from visenc.experiments.export.cases import unity_cases
 from visenc.experiments.export.contract import check_model, read_interface
@@ -127,8 +126,7 @@ def export_fault(config: Mapping[str, Any], spec: SensorSpec, network: NetworkCo
     """Why a policy with this encoder would not export, before it has been trained."""
     actions = ActionSpec(2, (3,))
     try:
-        with architecture_only():
-            policy = Policy([spec], actions, {spec.kind: config}, network, seed=0).eval()
+        policy = Policy([spec], actions, {spec.kind: config}, network, seed=0).eval()
         parity = checked_export(policy, [spec], random_recording([spec], actions, 18))
         return next(iter(faults_of(parity.check(half=False, samples=0))), None)
     except VisencError as error:

@@ -51,6 +51,8 @@ class _UserFiles(FileConfigSource):
             config = OmegaConf.create(text)
         except (yaml.YAMLError, AssertionError) as error:
             raise VisencError(f"{path} must hold each setting once, as 'key: value'. {error}") from None
+        if not isinstance(config, DictConfig):
+            raise VisencError(f"{path} must hold settings as 'key: value', not a list.")
         header = self._get_header_dict(text.removeprefix("---\n"))
         return ConfigResult(self.provider, self.full_path(), config, header)
 
@@ -91,6 +93,8 @@ class Composer:
 
     def typed(self, config: DictConfig) -> RunConfig:
         keys = [str(key) for key in config if key not in _STUDY_KEYS]
+        if "experiment" in keys:
+            raise VisencError("An experiment's file must start with the line '# @package _global_'.")
         return resolve_reuse(parse(RunConfig, {key: self.plain(config, key) for key in keys}))
 
     def plain(self, config: DictConfig, key: str) -> Any:
