@@ -12,7 +12,7 @@ compare: $(VENV)/.installed
 	$(BIN)/visenc compare $(ARGS)
 
 test: $(VENV)/.installed-dev $(NEWER_MLAGENTS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

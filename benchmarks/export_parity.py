@@ -43,7 +43,10 @@ def matrix(*only):
         sensor = SensorSpec("camera", "image", (3, 36, 36)) if name == "nature_cnn" else CAMERA
         if "stages" in config:
             size = " encoder.size=28" * (name == "dinov2")
-            cells += [(sensor, f"encoder={name} encoder.stages=2{size}", heads), (sensor, f"encoder={name}{size}", heads[-1:])]
+            cells += [
+                (sensor, f"encoder={name} encoder.stages=2{size}", heads),
+                (sensor, f"encoder={name}{size}", heads[-1:]),
+            ]
         else:
             cells.append((sensor, f"encoder={name}", heads))
     cells.append((CAMERA, "encoder=timm encoder.name=resnet18 encoder.stages=2", heads))
@@ -79,7 +82,11 @@ def play(*runs):
         for name, score in scores.items():
             print(
                 "  {:6} return {:.3f} [{:.3f}, {:.3f}], success {:.1%} [{:.1%}, {:.1%}]".format(
-                    name, score["return_mean"], *score["return_interval"], score["success_rate"], *score["success_interval"]
+                    name,
+                    score["return_mean"],
+                    *score["return_interval"],
+                    score["success_rate"],
+                    *score["success_interval"],
                 ),
                 *score["flags"],
             )

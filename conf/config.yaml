@@ -3,6 +3,7 @@ defaults:
   - _self_
   - study: default
   - trainer: ppo
+  - aids: none
   - budget: default
   - env: arena/seek
   - arm: all
@@ -20,6 +21,7 @@ run_dir: null  # null: a folder under runs/ that is named after the settings
 study_dir: null  # null: likewise under studies/
 clip: true  # save one held-out episode as clip.gif
 mlagents_config: null  # an ML-Agents trainer YAML; the command line wins over it
+aids: {}  # filled in by `aids=NAME` or `aids=[NAME,NAME]`
 variant: {}  # filled in by studies
 
 network:

@@ -12,18 +12,24 @@ FORBIDDEN_LOGIT = -1e8  # finite, so that a forbidden action adds 0 and not NaN 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def to_unit_range(continuous: Tensor) -> Tensor:
-    """ML-Agents' mapping from a Gaussian sample to what the game receives."""
-    return continuous.clamp(-3.0, 3.0) / 3.0
+def to_unit_range(continuous: Tensor, squashed: bool = False) -> Tensor:
+    """ML-Agents' mapping from a Gaussian sample to what the game receives. SAC's policies are `squashed`."""
+    return continuous.tanh() if squashed else continuous.clamp(-3.0, 3.0) / 3.0
+
+
+def from_unit_range(actions: Tensor, squashed: bool) -> Tensor:
+    """The inverse. A squashed policy never quite reaches an end of the range, so it is given one just inside."""
+    return actions.clamp(-0.999, 0.999).atanh() if squashed else 3.0 * actions
 
 
 @dataclass(frozen=True)
 class ActionDistribution:
-    """Parts that the action spec lacks have width 0. Log-probabilities and entropy are joint."""
+    """Parts that the action spec lacks have width 0. Log-probabilities and entropy are joint, and are those of
+    the Gaussians before `to_unit_range`."""
 
     spec: ActionSpec
     mean: Tensor  # [B, continuous]
-    log_std: Tensor  # [continuous]
+    log_std: Tensor  # [continuous], or [B, continuous] in a squashed policy
     log_probs: Tensor  # [B, choices], normalised within each branch
 
     @classmethod
@@ -62,7 +68,7 @@ class ActionDistribution:
         """[B]"""
         entropy = -(self.log_probs.exp() * self.log_probs).sum(1)
         if self.spec.continuous:
-            entropy = entropy + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum()
+            entropy = entropy + (self.log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1)
         return entropy
 
     def _branches(self, scores: Tensor) -> list[Tensor]:

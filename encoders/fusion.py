@@ -107,3 +107,9 @@ class Fusion(nn.Module):
         for mine, theirs in zip(self.branches, other.branches, strict=True):
             if isinstance(mine.encoder, Pretrained):
                 mine.encoder.frozen = cast(Pretrained, theirs.encoder).frozen
+
+
+def update_normalizers(network: nn.Module, observations: Mapping[str, Tensor], rows: Tensor) -> None:
+    for module in network.modules():
+        if isinstance(module, SensorEncoder) and module.normalizer is not None:
+            module.normalizer.update(observations[module.spec.name][rows])

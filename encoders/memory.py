@@ -47,7 +47,8 @@ class Memory(nn.Module):
         Without `sequences`, each row takes one step from its row of `state` [R, size]. With them, `state`
         is [S, size], the start of each sequence, and the returned state is of no use.
         """
-        gates = self.from_input(features)
+        # The body's first outputs are too faint to move a gate, and memory would be learnt several times later.
+        gates = self.from_input(nn.functional.layer_norm(features, [self.from_input.in_features]))
         if sequences is None:
             return self._step(gates, state)
         outputs = []

@@ -1,6 +1,7 @@
 """The shared head, and the policy that joins it to an arm's encoders."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor, nn
 from visenc.encoders.build import seeded
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.distribution import ActionDistribution
-from visenc.encoders.fusion import EncoderConfigs, Fusion, SensorEncoder
+from visenc.encoders.fusion import EncoderConfigs, Fusion
 from visenc.encoders.layers import dense, swish_layers, use_channels_last
 from visenc.encoders.memory import Memory, Sequences
 from visenc.encoders.specs import ActionSpec, SensorSpec
+
+_LOG_STD_RANGE = (-5.0, 2.0)  # of a squashed policy
 
 
 class Body(nn.Module):
@@ -35,7 +38,7 @@ class Body(nn.Module):
 class Head(nn.Module):
     """Everything after the encoders. Its shape and first weights do not depend on the sensors."""
 
-    def __init__(self, actions: ActionSpec, network: NetworkConfig) -> None:
+    def __init__(self, actions: ActionSpec, network: NetworkConfig, squashed: bool) -> None:
         super().__init__()
         self.actions = actions
         self.body = Body(network)
@@ -46,18 +49,29 @@ class Head(nn.Module):
         self.logits = dense(width, actions.choices, gain=0.1) if actions.branches else None
         self.value = dense(width, 1)
         nn.init.xavier_uniform_(self.value.weight)
+        self.spread = dense(width, actions.continuous, gain=0.2) if squashed and actions.continuous else None
+
+    def log_deviation(self, hidden: Tensor) -> Tensor:
+        """A squashed policy's depends on what it sees."""
+        if self.spread is None:
+            return self.log_std
+        return torch.clamp(self.spread(hidden) + self.log_std, *_LOG_STD_RANGE)
 
     def distribution(self, hidden: Tensor, allowed: Tensor | None) -> ActionDistribution:
         absent = hidden.new_empty(hidden.shape[0], 0)
         mean = self.mean(hidden) if self.mean else absent
         logits = self.logits(hidden) if self.logits else absent
-        return ActionDistribution.from_outputs(self.actions, mean, self.log_std, logits, allowed)
+        return ActionDistribution.from_outputs(
+            self.actions, mean, self.log_deviation(hidden), logits, allowed
+        )
 
 
 class PolicyOutput(NamedTuple):
     distribution: ActionDistribution
     value: Tensor  # [B]
     memory: Tensor  # [B, state_size]
+    features: Tensor  # [B, hidden_units]: what the actor's encoders made of the observations
+    judged: Tensor  # [B, the body's width]: what the value is read from
 
 
 class Policy(nn.Module):
@@ -70,9 +84,10 @@ class Policy(nn.Module):
         encoders: EncoderConfigs,
         network: NetworkConfig,
         seed: int,
+        squashed: bool = False,
     ) -> None:
         super().__init__()
-        self.sensors, self.actions = tuple(sensors), actions
+        self.sensors, self.actions, self.squashed = tuple(sensors), actions, squashed
         self.memory_size = network.memory_size if network.memory else 0
         # The critic's memory follows the actor's in one state.
         self.state_size = self.memory_size * (1 if network.shared_critic else 2)
@@ -85,7 +100,7 @@ class Policy(nn.Module):
         if self.critic_fusion is not None:
             self.critic_fusion.share_frozen_layers(self.fusion)
         with seeded(seed, "head"):
-            self.head = Head(actions, network)
+            self.head = Head(actions, network, squashed)
         use_channels_last(self)
 
     def forward(
@@ -99,27 +114,59 @@ class Policy(nn.Module):
 
         With `sequences`, `memory` has one row per sequence: the state that it starts from.
         """
-        rows = memory.shape[0] if sequences is None else sequences.places.shape[0]
-        size = self.memory_size
-        hidden, state = self.head.body(self.fusion(observations, rows), memory[:, :size], sequences)
+        features, hidden, state = self._actor_pass(observations, memory, sequences)
         judged = hidden
-        if self.critic_fusion is not None and self.head.critic_body is not None:
-            features = self.critic_fusion(observations, rows)
-            judged, critic_state = self.head.critic_body(features, memory[:, size:], sequences)
+        if self.critic_fusion is not None:
+            judged, critic_state = self._critic_pass(observations, memory, sequences)
             state = torch.cat([state, critic_state], 1)
-        device = hidden.device.type
-        if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
-            return self._outputs(hidden, judged, allowed, state)
-        # Under autocast the outputs stay float32: bfloat16 log-probabilities are too coarse for a ratio.
-        with torch.autocast(device, enabled=False):
-            return self._outputs(hidden.float(), judged.float(), allowed, state.float())
+        with _in_float32(hidden):
+            distribution, judged = self.head.distribution(hidden.float(), allowed), judged.float()
+            value = self.head.value(judged).squeeze(1)
+        return PolicyOutput(distribution, value, state.float(), features, judged)
 
-    def _outputs(self, hidden: Tensor, judged: Tensor, allowed: Tensor | None, state: Tensor) -> PolicyOutput:
-        return PolicyOutput(
-            self.head.distribution(hidden, allowed), self.head.value(judged).squeeze(1), state
-        )
+    def choose(
+        self,
+        observations: Mapping[str, Tensor],
+        allowed: Tensor | None,
+        memory: Tensor,
+        sequences: Sequences | None = None,
+    ) -> ActionDistribution:
+        """The distribution of `forward` alone."""
+        hidden = self._actor_pass(observations, memory, sequences)[1]
+        with _in_float32(hidden):
+            return self.head.distribution(hidden.float(), allowed)
 
-    def update_normalizers(self, observations: Mapping[str, Tensor], rows: Tensor) -> None:
-        for module in self.modules():
-            if isinstance(module, SensorEncoder) and module.normalizer is not None:
-                module.normalizer.update(observations[module.spec.name][rows])
+    def judge(
+        self, observations: Mapping[str, Tensor], memory: Tensor, sequences: Sequences | None = None
+    ) -> Tensor:
+        """The `judged` of `forward` alone."""
+        if self.critic_fusion is None:
+            return self._actor_pass(observations, memory, sequences)[1].float()
+        return self._critic_pass(observations, memory, sequences)[0].float()
+
+    def _actor_pass(
+        self, observations: Mapping[str, Tensor], memory: Tensor, sequences: Sequences | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.fusion(observations, _rows(memory, sequences))
+        hidden, state = self.head.body(features, memory[:, : self.memory_size], sequences)
+        return features, hidden, state
+
+    def _critic_pass(
+        self, observations: Mapping[str, Tensor], memory: Tensor, sequences: Sequences | None
+    ) -> tuple[Tensor, Tensor]:
+        assert self.critic_fusion is not None
+        assert self.head.critic_body is not None
+        features = self.critic_fusion(observations, _rows(memory, sequences))
+        judged, state = self.head.critic_body(features, memory[:, self.memory_size :], sequences)
+        return judged, state
+
+
+def _rows(memory: Tensor, sequences: Sequences | None) -> int:
+    return memory.shape[0] if sequences is None else sequences.places.shape[0]
+
+
+def _in_float32(like: Tensor) -> AbstractContextManager[object]:
+    """Suspends autocast: bfloat16 log-probabilities are too coarse for a ratio."""
+    device = like.device.type
+    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if casting else nullcontext()

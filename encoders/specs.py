@@ -50,6 +50,9 @@ class SensorSpec:
     rays: RayLayout | None = None
     field_of_view: float | None = None
     view_range: float | None = None
+    stacks: int = (
+        1  # of an image that is known to be its episode's latest frames, with zeros before the first
+    )
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

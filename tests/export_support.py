@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from support import composed
 from visenc.encoders import ActionSpec, RayLayout, SensorSpec
+from visenc.encoders.fusion import update_normalizers
 from visenc.encoders.policy import Policy
 from visenc.encoders.weights import architecture_only
 from visenc.experiments.export.exporter import checked_export, random_recording
@@ -26,8 +27,8 @@ def lively_policy(sensors, actions, *overrides):
         "network.normalize=true", "network.hidden_units=16", "network.memory_size=12", *overrides
     )
     with architecture_only():
-        policy = Policy(sensors, actions, config.encoders, config.network, 0).eval()
-    for layer in filter(None, (policy.head.mean, policy.head.logits)):
+        policy = Policy(sensors, actions, config.encoders, config.network, 0, config.trainer.squashed).eval()
+    for layer in filter(None, (policy.head.mean, policy.head.spread, policy.head.logits)):
         layer.weight.data *= 20
     for layer in policy.modules():  # a residual branch that starts switched off would hide its faults
         if isinstance(layer, torch.nn.GroupNorm | torch.nn.BatchNorm2d):
@@ -36,7 +37,7 @@ def lively_policy(sensors, actions, *overrides):
             layer.gamma.data.clamp_(min=0.5)
     policy.head.log_std.data -= 0.5
     seen = random_recording(sensors, actions, 32).observations
-    policy.update_normalizers({name: torch.from_numpy(v) for name, v in seen.items()}, torch.arange(32))
+    update_normalizers(policy, {name: torch.from_numpy(v) for name, v in seen.items()}, torch.arange(32))
     return policy
 
 

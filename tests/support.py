@@ -1,6 +1,7 @@
 """Shared by tests: small configs, the outside data folder, and an environment that follows a script."""
 
 import functools
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,58 @@ class ScriptedEnv(Env):
         return self.reset(sink)
 
 
+def steady(final):
+    """Sixteen agents get 1 per step for five steps. The observation never changes."""
+    everyone = range(16)
+    for step in itertools.count():
+        ended = step and step % 5 == 0
+        decide = dict.fromkeys(everyone, (1, float(step % 5 > 0)))
+        yield {"decide": decide, "end": dict.fromkeys(everyone, (1, final)) if ended else {}}
+
+
+def irregular(seed, agents=4):
+    """Agents decide, end, restart and get lost at random. Each observation is a new number, and the reward
+    that follows it is that number again."""
+    rng, numbers, last = np.random.default_rng(seed), itertools.count(1), {}
+    while True:
+        entry = {"decide": {}, "end": {}, "lost": []}
+        for agent in rng.permutation(agents).tolist():
+            fate = rng.random()
+            if agent in last and fate < 0.05:
+                entry["lost"].append(agent)
+                del last[agent]
+            elif fate < 0.25:
+                entry["end"][agent] = (last.pop(agent, 0.0), 0.5 if fate < 0.15 else None)
+            if rng.random() < 0.6:
+                number = next(numbers) / 1024
+                entry["decide"][agent], last[agent] = (number, last.get(agent, 0.0)), number
+        yield entry
+
+
+class Bandit(ScriptedEnv):
+    """One-step episodes. Pays for a continuous action near half the observation and a choice that matches
+    its sign; the third choice would pay most, but is masked."""
+
+    spec = EnvSpec(ScriptedEnv.spec.sensors, ActionSpec(1, (3,)))
+    signs = np.resize([1.0, -1.0], 32)
+
+    def __init__(self):
+        super().__init__([{"decide": {agent: (sign, 0) for agent, sign in enumerate(self.signs)}}], 32)
+        self.first = None
+
+    def reset(self, sink):
+        return super().reset(sink)._replace(allowed=np.tile([True, True, False], (32, 1)))
+
+    def step(self, actions, sink):
+        assert (actions.discrete < 2).all()
+        rewards = (actions.discrete[:, 0] == (self.signs > 0)) - 3 * abs(
+            actions.continuous[:, 0] - self.signs / 2
+        )
+        decide = {agent: (sign, 0) for agent, sign in enumerate(self.signs)}
+        self.script = iter([{"decide": decide, "end": {agent: (r, None) for agent, r in enumerate(rewards)}}])
+        return self.reset(sink)
+
+
 def learner_for(config, env=None):
     """A started learner, on `env` or else on the config's own environment."""
     from visenc.experiments.envs.make import make_env
@@ -88,6 +141,14 @@ def learner_for(config, env=None):
     learner = Learner(prepare(config, env), env)
     learner.start()
     return learner
+
+
+def trained_on(config, env=None):
+    """A learner that has spent its budget, and its last metrics."""
+    learner = learner_for(config, env)
+    while learner.next_rollout():
+        metrics = learner.iterate()
+    return learner, metrics
 
 
 def weights_of(folder):

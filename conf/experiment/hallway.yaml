@@ -3,16 +3,24 @@
 defaults:
   - override /env: arena/hallway
 
+env:
+  num_worlds: 64
+  camera: {height: 20, width: 36}
+encoder:
+  standardize: true
 budget:
-  steps: 1500000
+  steps: 1600000
 network:
-  memory: lstm
+  num_layers: 1
+  normalize: true
+  memory: gru
+  memory_size: 64
   sequence_length: 32
 trainer:
   buffer_size: 4096
   batch_size: 512
-  beta: 0.03  # as in Unity
-  learning_rate: 2.0e-3
+  beta: 0.005
 study:
   name: hallway
-  sweep: ["network.memory=lstm,null"]
+  arms: [rays, camera]
+  sweep: ["network.memory=gru,null"]

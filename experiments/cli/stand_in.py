@@ -10,6 +10,7 @@ def main() -> int:
     parser = make_parser()
     parser.description = "Serve an arena task over the ML-Agents protocol."
     parser.add_argument("--task", default="seek")
+    parser.add_argument("--behavior", help="its name, by default the task's")
     parser.add_argument("--agents", type=int, default=32, help="in each training area")
     parser.add_argument("--size", type=int, default=36, help="the side of the camera's frame")
     parser.add_argument("--sensors", nargs="+", choices=("image", "rays"), default=["image", "rays"])
@@ -24,7 +25,10 @@ def main() -> int:
     try:
         config = Composer().run_config(overrides).env
         assert config.kind == "arena"
-        return serve(lambda received: ArenaScene(config, options.sensors, received), options)
+        return serve(
+            lambda received: ArenaScene(config, [*options.sensors, "vector"], received, options.behavior),
+            options,
+        )
     except VisencError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

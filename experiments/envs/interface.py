@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from visenc.encoders.specs import ActionSpec, SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.parameters import Parameter
 
 Array = NDArray[Any]
 Observations = dict[str, Array]
@@ -93,6 +95,14 @@ class Env(ABC):
 
     def check_sensors(self, sensors: Sequence[SensorSpec]) -> None:  # noqa: B027  (most sensors just work)
         """Refuse to have an arm trained on any of `sensors` that is known not to work."""
+
+    def check_parameter(self, name: str, parameter: Parameter) -> None:
+        """Refuse one that `set_parameters` could not honour."""
+        raise VisencError(f"This environment has no parameters, so it has no '{name}'.")
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], restart: bool) -> None:
+        """Change some of them for episodes to come. With `restart`, the next report loses those under way."""
+        raise NotImplementedError(f"{type(self).__name__} has no parameters")
 
     def take_stats(self) -> EnvStats:
         """Everything gathered since the last call."""

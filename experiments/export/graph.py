@@ -30,7 +30,7 @@ class _UnityGraph(nn.Module):
     def __init__(self, policy: Policy, inputs: dict[str, SensorSpec]) -> None:
         super().__init__()
         self.fusion, self.head, self.actions = policy.fusion, policy.head, policy.actions
-        self.inputs = inputs
+        self.inputs, self.squashed = inputs, policy.squashed
 
     def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
         given = dict(zip(self.inputs, tensors, strict=True))
@@ -43,10 +43,9 @@ class _UnityGraph(nn.Module):
         outputs = {} if memory is None else {contract.MEMORY_OUT: state.unsqueeze(1)}
         if self.head.mean is not None:
             mean = self.head.mean(hidden)
-            outputs[contract.CONTINUOUS] = to_unit_range(
-                mean + self.head.log_std.exp() * torch.randn_like(mean)
-            )
-            outputs[contract.LIKELIEST_CONTINUOUS] = to_unit_range(mean)
+            sample = mean + self.head.log_deviation(hidden).exp() * torch.randn_like(mean)
+            outputs[contract.CONTINUOUS] = to_unit_range(sample, self.squashed)
+            outputs[contract.LIKELIEST_CONTINUOUS] = to_unit_range(mean, self.squashed)
         if self.head.logits is not None:
             logits = torch.where(given[contract.MASKS] > 0.5, self.head.logits(hidden), _FORBIDDEN)
             # Gumbel noise samples as Multinomial would, which Unity has only on the CPU.

@@ -19,7 +19,7 @@ from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.recording import Recording
 
 Outputs = dict[str, Array]
-MEAN = "mean"  # of the continuous actions, before clipping; only torch returns it
+MEAN, STD = "mean", "std"  # of the continuous actions, before they are bounded; only torch returns them
 
 
 class OnnxHost:
@@ -78,7 +78,7 @@ class TorchHost:
         observations = {spec.name: upload(rows.observations[spec.name], device) for spec in policy.sensors}
         memory = torch.where(first[:, None], 0.0, self._memory[agents])
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            distribution, _, state = policy(observations, allowed, memory)
+            distribution, _, state, *_ = policy(observations, allowed, memory)
         self._memory[agents] = state
         outputs = {}
         if policy.memory_size:
@@ -86,7 +86,8 @@ class TorchHost:
         if policy.actions.continuous:
             outputs |= {
                 MEAN: distribution.mean,
-                contract.LIKELIEST_CONTINUOUS: to_unit_range(distribution.mean),
+                STD: distribution.log_std.exp().expand_as(distribution.mean),
+                contract.LIKELIEST_CONTINUOUS: to_unit_range(distribution.mean, policy.squashed),
             }
         if policy.actions.branches:
             outputs[contract.LOG_PROBS] = distribution.log_probs.clamp(min=LEAST_LOG_PROB)

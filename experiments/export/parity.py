@@ -157,9 +157,7 @@ class Parity:
             if bad.any() and not half and not fault:
                 fault = self._explain(backend, batches, int(bad.argmax()))
         if samples and not fault:
-            fault = sampling_fault(
-                self.policy.actions, self.policy.head.log_std.detach().exp().numpy(), expected, passes
-            )
+            fault = sampling_fault(self.policy.actions, self.policy.squashed, expected, passes)
         return result(
             float(np.max(errors)), float(np.mean(same)), samples * len(passes) * len(rows.agents), fault
         )

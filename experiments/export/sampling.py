@@ -13,14 +13,15 @@ from visenc.encoders.specs import ActionSpec
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.export import contract
 from visenc.experiments.export.graph import LEAST_LOG_PROB
-from visenc.experiments.export.hosts import MEAN
+from visenc.experiments.export.hosts import MEAN, STD
 
 _FALSE_ALARM = 1e-7  # for each action
 _CLIP = 3.0
+_SATURATED = 0.999  # beyond this, float32 no longer tells which sample was squashed
 
 
 def sampling_fault(
-    actions: ActionSpec, std: Array, expected: Mapping[str, Array], passes: Sequence[Mapping[str, Array]]
+    actions: ActionSpec, squashed: bool, expected: Mapping[str, Array], passes: Sequence[Mapping[str, Array]]
 ) -> str | None:
     """`expected` is torch's replay, and each of `passes` a model's replay of the same rows."""
     rng, bounds = np.random.default_rng(0), {}
@@ -28,10 +29,12 @@ def sampling_fault(
         drawn = np.stack([outputs[contract.CONTINUOUS][:, index] for outputs in passes])
         if not (np.abs(drawn) <= 1).all():
             return f"{contract.CONTINUOUS} leaves [-1, 1]"
-        quantile = special.ndtr((_CLIP * drawn - expected[MEAN][:, index]) / std[index])
+        edge = _SATURATED if squashed else 1
+        sample = np.arctanh(drawn.clip(-edge, edge)) if squashed else _CLIP * drawn
+        quantile = special.ndtr((sample - expected[MEAN][:, index]) / expected[STD][:, index])
         bounds[f"continuous action {index}"] = (
-            np.where(drawn == -1, 0, quantile),
-            np.where(drawn == 1, 1, quantile),
+            np.where(drawn <= -edge, 0, quantile),
+            np.where(drawn >= edge, 1, quantile),
         )
     for index, end in enumerate(np.cumsum(actions.branches, dtype=int)):
         log_probs = expected[contract.LOG_PROBS][:, end - actions.branches[index] : end]

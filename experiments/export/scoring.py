@@ -57,22 +57,19 @@ def score_on_demo(model: Model, path: Path, config: RunConfig) -> dict[str, Any]
         except FloatingPointError as error:
             raise VisencError(f"NaN: {error}, so there is no score.") from None
     continuous, discrete = (np.concatenate(column) for column in zip(*chosen, strict=True))
-    # A record holds the action that led to it, so the answer to an observation is in the next one.
-    answers = (~demo.done[:-1]).nonzero()[0] + 1
+    answers = demo.decisions
     if not len(answers):
         raise VisencError(f"{path} holds no observation that is followed by an action.")
-    recorded, spec = demo.actions(), demo.spec.actions
+    recorded, spec = demo.answers(), demo.spec.actions
     score: dict[str, Any] = {"decisions": len(answers), "flags": flags + watch.flags, "warnings": []}
     if spec.branches:
-        score["same_actions"] = float((discrete[: len(answers)] == recorded.discrete[answers]).all(1).mean())
+        score["same_actions"] = float((discrete[: len(answers)] == recorded.discrete).all(1).mean())
         score["action_shares"] = [
             (np.bincount(column, minlength=size) / len(column)).tolist()
             for column, size in zip(discrete.T, spec.branches, strict=True)
         ]
     if spec.continuous:
-        score["continuous_error"] = float(
-            np.abs(continuous[: len(answers)] - recorded.continuous[answers]).mean()
-        )
+        score["continuous_error"] = float(np.abs(continuous[: len(answers)] - recorded.continuous).mean())
     return score
 
 

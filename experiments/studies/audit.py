@@ -128,12 +128,24 @@ def _budget(runs: Sequence[Run]) -> Finding:
 
 def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> Finding:
     rule = "Same updates and schedules"
+    if len({_config(run).trainer.kind for run in runs}) > 1:
+        return Finding(
+            rule,
+            "note",
+            f"The trainers differ: {_disagreement(runs, lambda run: _config(run).trainer.kind)}.",
+        )
     if keys := [f"trainer.{key}" for key in _differing([_config(run).trainer.model_dump() for run in runs])]:
         why = " Each contender was tuned with the same trials." * bool(set(keys) & set(tuned_keys))
         return Finding(rule, "note", f"These settings differ: {', '.join(keys)}.{why}")
     if not _config(runs[0]).budget.steps:
         return Finding(rule, "ok", "The trainer's settings are the same; cheaper arms make more updates.")
     if unequal := _disagreement(runs, lambda run: f"{run.result['updates']:,} updates"):
+        if not _disagreement(
+            [run for run in runs if not run.result.get("teacher_steps")], lambda run: run.result["updates"]
+        ):
+            return Finding(
+                rule, "note", f"With a teacher's counted in, the gradient updates differ: {unequal}."
+            )
         return Finding(rule, "broken", f"The gradient updates differ: {unequal}.")
     return Finding(
         rule, "ok", f"Every run made {runs[0].result['updates']:,} updates with the same settings."
@@ -154,10 +166,18 @@ def _worlds(runs: Sequence[Run]) -> Finding:
     keys = _differing([world_settings(_config(run)) for run in runs])
     if telling := [key for key in keys if key not in _PLUMBING]:
         return Finding(rule, "broken", f"The worlds or their scoring differ in {', '.join(telling)}.")
-    if keys:
-        return Finding(
-            rule, "note", f"The arms differ in {', '.join(keys)}; check that the game is the same."
+    notes = [f"The arms differ in {', '.join(keys)}; check that the game is the same."] * bool(keys)
+    if by_reward := dict.fromkeys(run.contender for run in runs if _config(run).aids.lessons_follow_reward):
+        notes.append(
+            f"A curriculum driven by reward decides which worlds {', '.join(by_reward)} trained in, so arms and "
+            "seeds saw different ones. The held-out worlds are the same."
         )
+    elif len({repr(_config(run).aids.curriculum) for run in runs}) > 1:
+        notes.append(
+            "The curricula differ, and with them the training worlds. The held-out worlds are the same."
+        )
+    if notes:
+        return Finding(rule, "note", " ".join(notes))
     if _config(runs[0]).env.kind != "arena":
         return Finding(rule, "ok", "All arms had the same settings and seeds; the game must honour its seed.")
     return Finding(rule, "ok", "All arms had the same training and held-out worlds.")

@@ -162,9 +162,22 @@ class Composer:
         if not hint.startswith("Did"):
             hint = "'visenc train --cfg job' lists the keys."
         if key.startswith(
-            ("env.kwargs.", "env.parameters.", "env.sensors.", "study.per_arm.", "study.tuning.space.")
+            (
+                "aids.curriculum.",
+                "env.kwargs.",
+                "env.parameters.",
+                "env.sensors.",
+                "study.per_arm.",
+                "study.tuning.space.",
+            )
         ):
             hint = f"To add it, write +{key}=..."
+        elif (
+            key.startswith("aids.")
+            and (aid := key.split(".")[1]) not in config["aids"]
+            and aid in self.options("aids")
+        ):
+            hint = f"Turn that aid on first: aids={aid}, or aids=[{aid},...] beside others."
         raise VisencError(f"There is no setting '{key}'. {hint}") from None
 
     def _refuse_hidden_files(self, config: DictConfig) -> None:

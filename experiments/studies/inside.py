@@ -17,7 +17,7 @@ from visenc.encoders.specs import SensorSpec
 from visenc.encoders.weights import architecture_only
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.consistency import divergence
+from visenc.experiments.training.aids.consistency import divergence
 from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import PolicyPlayer
 from visenc.experiments.training.recording import Recorder, Recording, record

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from visenc.errors import VisencError
+from visenc.experiments.training.aids.teacher import untrained_teacher
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
@@ -39,7 +40,9 @@ def _check(config: RunConfig, timed: bool) -> Forecast:
         seconds = None
         if timed:
             keep_freed_memory()
-            learner = Learner(setup, env)
+            # A teacher that is yet to be trained is timed as if the student took its steps.
+            alone = config.model_copy(update={"arm": config.arm.model_copy(update={"teacher": None})})
+            learner = Learner(prepare(alone, env) if untrained_teacher(config) else setup, env)
             learner.start()
             first = last = learner.iterate()
             if learner.next_rollout() and first["seconds"] < 5:  # the first rollout also warms caches

@@ -73,7 +73,7 @@ def _read(folder: RunFolder, planned: Mapping[str, Any] | None, curves: bool) ->
         if status == "running" and not folder.in_use():
             status = "killed"
         finished = curves and status == "finished"
-        curve = smooth_curve(folder.metrics(), result["flops_per_step"]) if finished else {}
+        curve = smooth_curve(folder.metrics(), result) if finished else {}
         cause = result["error"] or (
             "it stopped without saving, as when memory runs out" * (status == "killed")
         )
@@ -92,7 +92,7 @@ def _named(path: Path, names: Mapping[str, Any], status: str, **rest: Any) -> Ru
     return Run(path, " ".join(task), names["arm"], " ".join(contender), names["seed"], status, **rest)
 
 
-def smooth_curve(metrics: Sequence[Mapping[str, Any]], flops_per_step: float) -> dict[str, Scores]:
+def smooth_curve(metrics: Sequence[Mapping[str, Any]], result: Result) -> dict[str, Scores]:
     """At most CURVE_POINTS points, each the mean over the training episodes that ended in its stretch."""
     if not metrics:
         return {}
@@ -103,7 +103,7 @@ def smooth_curve(metrics: Sequence[Mapping[str, Any]], flops_per_step: float) ->
     starts = np.unique(np.linspace(0, len(metrics), CURVE_POINTS, endpoint=False).astype(int))
     ends = np.append(starts[1:], len(metrics)) - 1
     curve = {"steps": column("steps")[ends], "seconds": column("seconds")[ends]}
-    curve["flops"] = curve["steps"] * flops_per_step
+    curve["flops"] = result["flops"] - (result["steps"] - curve["steps"]) * result["flops_per_step"]
     curve["episodes"] = np.add.reduceat(column("episodes"), starts)
     for measure in MEASURES:
         values = column(measure)

@@ -27,14 +27,10 @@ def rescore(
     keys = [override.key_or_group for override in composer.parse(overrides)]
     folder = RunFolder(path if path.is_dir() else path.parent)
     stored = path.is_dir() or (folder.config_file.is_file() and folder.result_file.is_file())
-    for key in keys:
-        if key.partition(".")[0] not in _CHANGEABLE and (stored or key != "experiment"):
-            raise VisencError(f"'{key}' cannot change in an evaluation. These can: {', '.join(_CHANGEABLE)}.")
+    _check_changeable([key for key in keys if stored or key != "experiment"])
     model: Model = load_run(path, trust) if path.is_dir() else read_model(path)
     if stored:
-        config = _changed(folder.config(), overrides, composer)
-        if not (trust or demo or "env" in keys):
-            refuse_foreign_env(config, folder.path)
+        config = settings_to_play(folder, overrides, composer, trust or demo is not None)
     elif demo or {"env", "experiment"} & set(keys):
         config = composer.run_config(overrides)
     else:
@@ -42,6 +38,24 @@ def rescore(
             "Say where the model is to play: env=unity env.path=BUILD, env=arena/seek or a .demo file."
         )
     return score_on_demo(model, demo, config) if demo else score_in_env(model, config)
+
+
+def settings_to_play(
+    folder: RunFolder, overrides: Sequence[str], composer: Composer, trust: bool
+) -> RunConfig:
+    """A run's settings with `overrides`. An environment outside visenc needs `trust`, unless they name it."""
+    keys = [override.key_or_group for override in composer.parse(overrides)]
+    _check_changeable(keys)
+    config = _changed(folder.config(), overrides, composer)
+    if not (trust or "env" in keys):
+        refuse_foreign_env(config, folder.path)
+    return config
+
+
+def _check_changeable(keys: Sequence[str]) -> None:
+    for key in keys:
+        if key.partition(".")[0] not in _CHANGEABLE:
+            raise VisencError(f"'{key}' cannot change in an evaluation. These can: {', '.join(_CHANGEABLE)}.")
 
 
 def _changed(config: RunConfig, overrides: Sequence[str], composer: Composer) -> RunConfig:

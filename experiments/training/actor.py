@@ -21,11 +21,12 @@ class Decisions(NamedTuple):
     continuous: Array  # [n, continuous], as sampled
     discrete: Array  # int64 [n, branches]
     memory: Array  # [n, state_size], after the decision
+    squashed: bool
 
     def actions(self) -> Actions:
         continuous = self.continuous
         if continuous.size:
-            continuous = to_unit_range(torch.from_numpy(continuous)).numpy()
+            continuous = to_unit_range(torch.from_numpy(continuous), self.squashed).numpy()
         return Actions(continuous, self.discrete)
 
 
@@ -64,7 +65,7 @@ class Actor:
         for start in range(0, count, self.piece_size):
             rows = slice(start, start + self.piece_size)
             with self.autocast():
-                distribution, value, state = self.policy(
+                distribution, value, state, *_ = self.policy(
                     {name: values[rows] for name, values in observations.items()},
                     None if allowed is None else upload(allowed[rows], self.device),
                     upload(memory[rows], self.device),
@@ -84,4 +85,5 @@ class Actor:
             packed[:, 2 : self._continuous_end],
             packed[:, self._continuous_end : self._discrete_end].astype(np.int64),
             packed[:, self._discrete_end :],
+            self.policy.squashed,
         )

@@ -16,7 +16,7 @@ def advantages(rows: Array, used: Array, gamma: float, lambd: float, time_horizo
     `time_horizon` decisions of an episode.
     """
     successor, value = rows["next"].copy(), rows["value"]
-    next_value = np.where(successor == NONE, rows["end_value"], value[successor])
+    next_value = np.where(successor == NONE, np.float32(0), value[successor])
     surprise = rows["reward"] + np.float32(gamma) * next_value - value
     if time_horizon:
         successor[(rows["age"] + 1) % time_horizon == 0] = NONE

@@ -22,15 +22,29 @@ class Spent:
 
 
 class Budget:
-    """A budget in FLOPs is the number of steps that it buys, so both are met to the step."""
+    """A budget in FLOPs is the number of steps that it buys, so both are met to the step.
 
-    def __init__(self, config: BudgetConfig, flops_per_step: int) -> None:
-        self.seconds = config.seconds
-        self.steps = int(config.flops // flops_per_step) if config.flops else config.steps
-        if self.steps == 0:
+    `before` is what a teacher has spent, and `fixed_flops` all arithmetic that does not grow with our steps.
+    """
+
+    def __init__(self, config: BudgetConfig, flops_per_step: int, before: Spent, fixed_flops: int) -> None:
+        self.flops_per_step, self.before, self._fixed_flops = flops_per_step, before, fixed_flops
+        self.seconds, self.steps = config.seconds, config.steps
+        if config.flops:
+            self.steps = before.steps + int((config.flops - fixed_flops) // flops_per_step)
+            if self.steps <= before.steps:
+                aids = f", after {fixed_flops:,} for its aids" * bool(fixed_flops)
+                raise VisencError(
+                    f"budget.flops={config.flops:g} buys no step: one costs {flops_per_step:,} FLOPs{aids}."
+                )
+        if self.progress(before) >= 1:
             raise VisencError(
-                f"budget.flops={config.flops:g} buys no step: one costs {flops_per_step:,} FLOPs."
+                f"The teacher took {before.steps:,} steps in {before.seconds:.0f} s, which count against the "
+                f"budget of {config} and leave nothing of it. Raise the budget."
             )
+
+    def flops(self, spent: Spent) -> int:
+        return self._fixed_flops + max(spent.steps - self.before.steps, 0) * self.flops_per_step
 
     def progress(self, spent: Spent) -> float:
         if self.seconds:
@@ -38,11 +52,11 @@ class Budget:
         assert self.steps
         return spent.steps / self.steps
 
-    def next_rollout(self, spent: Spent, buffer_size: int) -> int:
+    def next_rollout(self, spent: Spent, rollout_size: int) -> int:
         """Steps to collect next; 0 once the budget is spent."""
         if self.steps:
-            return min(buffer_size, self.steps - spent.steps)
-        return buffer_size if self.progress(spent) < 1 else 0
+            return min(rollout_size, self.steps - spent.steps)
+        return rollout_size if self.progress(spent) < 1 else 0
 
 
 def scheduled(schedule: Schedule, start: float, end: float, progress: float) -> float:

@@ -4,13 +4,15 @@ import copy
 import json
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Array
@@ -18,6 +20,17 @@ from visenc.experiments.training.files import FORMAT_VERSION, check_version, wri
 
 State = dict[str, Any]
 _ARRAY = "$array"
+
+
+@dataclass(frozen=True)
+class Lent:
+    """An array too large to copy after every update. Its owner sees to it that it stays usable."""
+
+    array: Tensor | Array
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Array]) -> None:
+    module.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
 
 def snapshot(state: Any) -> Any:
@@ -31,10 +44,11 @@ def save(folder: Path, state: State, steps: int, keep: int) -> None:
     arrays: dict[str, Array] = {}
 
     def strip(node: Any, name: str) -> Any:
+        node = node.array if isinstance(node, Lent) else node
         if isinstance(node, Mapping):
             return {key: strip(value, f"{name}/{key}" if name else key) for key, value in node.items()}
         if isinstance(node, Tensor | np.ndarray):
-            arrays[name] = np.array(node.cpu().numpy() if isinstance(node, Tensor) else node, order="C")
+            arrays[name] = np.asarray(node.cpu().numpy() if isinstance(node, Tensor) else node, order="C")
             return {_ARRAY: name}
         return node
 
@@ -81,5 +95,5 @@ def _load(path: Path) -> State:
 def _checksum(tree: str, arrays: Mapping[str, Array]) -> str:
     checksum = zlib.crc32(tree.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
     return str(checksum)

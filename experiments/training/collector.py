@@ -1,22 +1,23 @@
 """The one collector: lets the policy act in an environment and records what follows."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Actions, Array, Endings, Env, Report
 from visenc.experiments.training.actor import Actor, Decisions
 from visenc.experiments.training.agents import AgentTable, Episodes, check_finite, join_episodes
 from visenc.experiments.training.budget import Spent
-from visenc.experiments.training.hardware import upload
-from visenc.experiments.training.rollout import COMPLETE, LOST, NONE, Rollout, row_type
+from visenc.experiments.training.rollout import COMPLETE, NO_OUTCOME, NONE, Rollout, row_type
 
 
 def rollout_capacity(buffer_size: int, num_agents: int) -> int:
-    """Besides the buffer: a last report that overshoots it, and decisions still in flight."""
-    return buffer_size + 2 * num_agents
+    """Besides the buffer: a last report that overshoots it, decisions still in flight, and final observations."""
+    return buffer_size + 3 * num_agents
 
 
 class Collector:
@@ -26,16 +27,24 @@ class Collector:
     still without an outcome, wait for the next one with the probabilities under which they were taken.
     """
 
-    def __init__(self, env: Env, actor: Actor, rng: np.random.Generator, buffer_size: int) -> None:
+    def __init__(
+        self,
+        env: Env,
+        actor: Actor,
+        rng: np.random.Generator,
+        buffer_size: int,
+        sensors: Sequence[SensorSpec],
+    ) -> None:
+        """`sensors` are those to store: the policy's, and any that its aids read."""
         self.env, self.actor, self.rng = env, actor, rng
         policy = actor.policy
         row = row_type(policy.actions, policy.state_size)
         self.rollout = Rollout(
-            policy.sensors, row, rollout_capacity(buffer_size, env.num_agents), actor.device, actor.cache
+            sensors, row, rollout_capacity(buffer_size, env.num_agents), actor.device, actor.cache
         )
         self.masked = False  # whether the environment has ever forbidden an action
         self._agents = AgentTable(("row", "i8", ()), ("memory", "f4", (policy.state_size,)))
-        self._waiting: Array = np.empty(0, np.int64)  # the agents of the last rows, yet to decide
+        self._waiting: Array = np.empty(0, np.int64)  # the agents of the last report, yet to decide
         self._complete = 0
         self._episodes: list[Episodes] = []
 
@@ -52,10 +61,14 @@ class Collector:
             report = self.env.step(actions, self.rollout.reserve)
             simulating += time.perf_counter() - before
             self._record(report, spent.steps + self._complete)
-        if len(self._waiting):
-            # Only their value is needed now. They decide after the update, with the new weights.
-            self.rollout.rows["value"][self._waiting_rows()] = self._decide(None).value
-        used = (self.rollout.rows["status"][: self.rollout.size] == COMPLETE).nonzero()[0][:steps]
+        status = self.rollout.rows["status"][: self.rollout.size]
+        # Those who wait decide after the update, with the new weights. Only their value is needed now.
+        valued = status == NO_OUTCOME
+        valued[self._waiting_rows()] = True
+        if len(numbers := valued.nonzero()[0]):
+            decisions = self._decide(self.rollout.rows[numbers], self.rollout.take(numbers), None)
+            self.rollout.rows["value"][numbers] = decisions.value
+        used = (status == COMPLETE).nonzero()[0][:steps]
         episodes, self._episodes = join_episodes(self._episodes), []
         spent.simulate_seconds += simulating
         spent.act_seconds += time.perf_counter() - began - simulating
@@ -88,19 +101,21 @@ class Collector:
         self._complete = int((self.rollout.rows["status"][: self.rollout.size] == COMPLETE).sum())
 
     def _waiting_rows(self) -> slice:
-        return slice(self.rollout.size - len(self._waiting), self.rollout.size)
+        first = int(self._agents.records["row"][self._waiting[0]]) if len(self._waiting) else 0
+        return slice(first, first + len(self._waiting))
 
-    def _decide(self, rng: np.random.Generator | None) -> Decisions:
-        span = self._waiting_rows()
-        rows = self.rollout.rows[span]
+    def _decide(
+        self, rows: Array, observations: Mapping[str, Tensor], rng: np.random.Generator | None
+    ) -> Decisions:
         allowed = rows["allowed"].copy() if self.masked else None
-        return self.actor.decide(self.rollout.observed(span), allowed, rows["memory"].copy(), rng)
+        return self.actor.decide(observations, allowed, rows["memory"].copy(), rng)
 
     def _act(self) -> Actions:
-        rows = self.rollout.rows[self._waiting_rows()]
+        span = self._waiting_rows()
+        rows = self.rollout.rows[span]
         if not len(rows):
             return Actions.zeros(0, self.actor.policy.actions)
-        decisions = self._decide(self.rng)
+        decisions = self._decide(rows, self.rollout.observed(span), self.rng)
         rows["value"], rows["log_prob"], rows["fresh"] = decisions.value, decisions.log_prob, True
         rows["continuous"], rows["discrete"] = decisions.continuous, decisions.discrete
         self._agents.records["memory"][self._waiting] = decisions.memory
@@ -110,15 +125,17 @@ class Collector:
         check_finite(report, step)
         self._agents.make_room(report)
         records, agents = self._agents.records, report.agents
+        span = self.rollout.commit(len(agents))
         if report.lost is not None:
-            self.rollout.rows["status"][records["row"][report.lost[records["age"][report.lost] > 0]]] = LOST
+            self.rollout.rows["status"][records["row"][report.lost[records["age"][report.lost] > 0]]] = (
+                NO_OUTCOME
+            )
             self._agents.clear(report.lost)
         if report.endings:
             self._end_episodes(report.endings)
         if episodes := self._agents.advance(report):
             self._episodes.append(episodes)
 
-        span = self.rollout.commit(len(agents))
         numbers, new = np.arange(span.start, span.stop), self.rollout.rows[span]
         new["age"] = age = records["age"][agents] - 1
         new["memory"] = records["memory"][agents]
@@ -131,17 +148,17 @@ class Collector:
 
     def _end_episodes(self, endings: Endings) -> None:
         records = self._agents.records
-        end_value = np.zeros(len(endings.agents), np.float32)
-        if endings.cut_off.any():
-            final = {name: upload(values, self.actor.device) for name, values in endings.final.items()}
-            memory = records["memory"][endings.agents[endings.cut_off]]
-            end_value[endings.cut_off] = self.actor.decide(final, None, memory, None).value
+        successors = np.full(len(endings.agents), NONE)
+        if len(cut_off := endings.agents[endings.cut_off]):
+            span = self.rollout.append(len(cut_off), endings.final)
+            finals, successors[endings.cut_off] = self.rollout.rows[span], range(span.start, span.stop)
+            finals["status"] = NO_OUTCOME
+            finals["age"], finals["memory"] = records["age"][cut_off], records["memory"][cut_off]
         played = records["age"][endings.agents] > 0
         last = records["row"][endings.agents[played]]
-        self.rollout.rows["end_value"][last] = end_value[played]
-        self._complete_rows(last, endings.reward[played], NONE)
+        self._complete_rows(last, endings.reward[played], successors[played])
 
-    def _complete_rows(self, numbers: Array, reward: Array, successors: Array | int) -> None:
+    def _complete_rows(self, numbers: Array, reward: Array, successors: Array) -> None:
         rows = self.rollout.rows
         rows["reward"][numbers] = reward
         rows["next"][numbers] = successors

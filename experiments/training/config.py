@@ -3,14 +3,23 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.specs import SensorKind
 from visenc.experiments.envs.config import EnvConfig
 from visenc.experiments.envs.unity.config import NO_GRAPHICS
+from visenc.experiments.training.aids.config import AidsConfig, TeacherConfig
 from visenc.settings import Settings
 
 DEFAULT_STEPS = 150_000
@@ -29,36 +38,28 @@ class ArmConfig(Settings):
     name: str
     sensors: tuple[str, ...]  # each must match something
     optional: tuple[str, ...] = ()  # read where the environment has them
+    teacher: TeacherConfig | None = None  # sensors that help it to learn, and that its policy never reads
 
     def may_read(self, kind: SensorKind) -> bool:
         """Without a look at the environment, an entry that is a name could be of any kind."""
-        return any(
-            entry == kind or entry not in get_args(SensorKind) for entry in self.sensors + self.optional
-        )
+        entries = self.sensors + self.optional + (self.teacher.sensors if self.teacher else ())
+        return any(entry == kind or entry not in get_args(SensorKind) for entry in entries)
 
 
-class PPOConfig(Settings):
-    kind: Literal["ppo"]
+class _TrainerConfig(Settings):
+    squashed: ClassVar[bool] = False  # whether continuous actions pass through tanh
     batch_size: PositiveInt
     buffer_size: PositiveInt
-    num_epoch: PositiveInt
     learning_rate: NonNegativeFloat
     learning_rate_schedule: Schedule
-    beta: NonNegativeFloat
-    beta_schedule: Schedule
-    epsilon: PositiveFloat
-    epsilon_schedule: Schedule
     gamma: _Share
-    lambd: _Share
-    time_horizon: PositiveInt | None
     reward_strength: NonNegativeFloat
-    value_weight: NonNegativeFloat
     max_grad_norm: PositiveFloat | None
     precision: Literal["auto", "float32", "bfloat16"]
     piece_size: PositiveInt | None
-    random_shift: Annotated[int, Field(ge=0, le=256)] = 0
-    consistency_weight: NonNegativeFloat = 0.1
-    cache_features: bool = True
+    random_shift: Annotated[int, Field(ge=0, le=256)]
+    consistency_weight: NonNegativeFloat
+    cache_features: bool
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -67,6 +68,62 @@ class PPOConfig(Settings):
                 f"batch_size ({self.batch_size}) must not exceed buffer_size ({self.buffer_size})."
             )
         return self
+
+
+class Workload(NamedTuple):
+    """How many times, on average, each step is worked on."""
+
+    learnt: float  # by the policy
+    rewarded: float  # by a reward signal
+    signal_learnt: float  # by a reward signal's own networks
+
+
+class PPOConfig(_TrainerConfig):
+    kind: Literal["ppo"]
+    num_epoch: PositiveInt
+    beta: NonNegativeFloat
+    beta_schedule: Schedule
+    epsilon: PositiveFloat
+    epsilon_schedule: Schedule
+    lambd: _Share
+    time_horizon: PositiveInt | None
+    value_weight: NonNegativeFloat
+
+    @property
+    def rollout_size(self) -> int:
+        return self.buffer_size
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.num_epoch, 1, self.num_epoch)
+
+
+class SACConfig(_TrainerConfig):
+    squashed = True
+    kind: Literal["sac"]
+    rollout_size: PositiveInt
+    buffer_init_steps: NonNegativeInt
+    steps_per_update: Annotated[float, Field(ge=0.01)]
+    reward_signal_steps_per_update: Annotated[float, Field(ge=0.01)]
+    tau: Annotated[float, Field(gt=0, le=1)]
+    init_entcoef: PositiveFloat
+    save_replay_buffer: bool
+
+    @model_validator(mode="after")
+    def _check_rollout(self) -> Self:
+        if self.rollout_size > self.buffer_size:
+            raise ValueError(
+                f"rollout_size ({self.rollout_size}) must not exceed buffer_size ({self.buffer_size})."
+            )
+        return self
+
+    @property
+    def workload(self) -> Workload:
+        learnt = self.batch_size / self.steps_per_update
+        return Workload(learnt, learnt, self.batch_size / self.reward_signal_steps_per_update)
+
+
+TrainerConfig = Annotated[PPOConfig | SACConfig, Field(discriminator="kind")]
 
 
 class BudgetConfig(Settings):
@@ -127,7 +184,8 @@ class RunConfig(Settings):
     vector_encoder: dict[str, Any]
     entity_encoder: dict[str, Any] = Field(default={"_target_": "visenc.encoders.EntityAttention"})
     network: NetworkConfig
-    trainer: PPOConfig
+    trainer: TrainerConfig
+    aids: AidsConfig
     budget: BudgetConfig
     eval: EvalConfig
     checkpoint: CheckpointConfig

@@ -26,9 +26,6 @@ class Costs:
     activation_bytes: int
     stored_bytes: int  # in the rollout
 
-    def flops_per_step(self, num_epoch: int) -> int:
-        return self.act_flops + num_epoch * self.learn_flops
-
     def piece_size(self, device: torch.device) -> int:
         """The largest power of two of observations to put through the network at once."""
         room = _CACHE_BYTES if device.type == "cpu" else _GPU_PIECE_BYTES
@@ -55,7 +52,7 @@ def measure(policy: Policy, cached: bool = False, shifted: bool = False) -> Cost
         if not list(module.children()):
             module.register_forward_hook(count)
     with FlopCounterMode(display=False) as counter:
-        distribution, value, _ = policy(observations, None, torch.zeros(1, policy.state_size))
+        distribution, value, *_ = policy(observations, None, torch.zeros(1, policy.state_size))
         act_flops = counter.get_total_flops()
         (value.sum() + distribution.mean.sum() + distribution.log_probs.sum()).backward()
     parameters = sum(parameter.numel() for parameter in policy.parameters())

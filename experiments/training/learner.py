@@ -3,19 +3,27 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from visenc.encoders.fusion import update_normalizers
 from visenc.errors import VisencError
-from visenc.experiments.envs.interface import Env
+from visenc.experiments.envs.interface import Array, Env
+from visenc.experiments.training.agents import Episodes
+from visenc.experiments.training.aids.interface import Experience
 from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.checkpoint import load_weights
 from visenc.experiments.training.collector import Collector
 from visenc.experiments.training.evaluation import summarize
+from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.ppo import PPO
+from visenc.experiments.training.replay import Replay
+from visenc.experiments.training.sac import SAC
 from visenc.experiments.training.setup import Setup
+from visenc.experiments.training.trainer import Trainer, Update
 
 _RATIO_TOLERANCE = {False: 1e-3, True: 0.25}  # by whether bfloat16 is on
 
@@ -23,24 +31,31 @@ _RATIO_TOLERANCE = {False: 1e-3, True: 0.25}  # by whether bfloat16 is on
 class Learner:
     def __init__(self, setup: Setup, env: Env) -> None:
         self.setup, self.env = setup, env
-        self.spent = Spent()
+        self.spent = replace(setup.budget.before)
         self.warnings: list[str] = []
-        config = setup.config
+        config, actor = setup.config, setup.actor
         self._rng = np.random.default_rng(config.seed)
-        self.collector = Collector(env, setup.actor, self._rng, config.trainer.buffer_size)
-        self.ppo = PPO(
-            setup.actor, config.trainer, config.network.sequence_length, env.reward_scale, self._rng
-        )
+        for aid in setup.aids:
+            env = aid.wrap(env)
+        self.collector = Collector(env, actor, self._rng, config.trainer.rollout_size, setup.stored_sensors)
+        self.trainer: Trainer
+        if config.trainer.kind == "ppo":
+            self.trainer = PPO(config, actor, setup.aids, env.reward_scale, self._rng)
+        else:
+            replay = Replay(self.collector.rollout, setup.stored_sensors, config.trainer.buffer_size)
+            self.trainer = SAC(config, actor, setup.aids, env.reward_scale, self._rng, replay)
 
     def start(self, state: Mapping[str, Any] | None = None) -> None:
         """Begin afresh, or from a checkpoint."""
         if state is not None:
-            self.setup.actor.policy.load_state_dict(
-                {k: torch.from_numpy(v) for k, v in state["policy"].items()}
-            )
-            self.ppo.optimizer.restore(state["optimizer"])
+            load_weights(self.setup.actor.policy, state["policy"])
+            self.trainer.restore(state["trainer"])
+            for aid in self.setup.aids:
+                aid.restore(state["aids"][aid.name])
             self._rng.bit_generator.state = state["rng"]
             self.spent, self.warnings = Spent(**state["spent"]), list(state["warnings"])
+        for aid in self.setup.aids:
+            aid.begin(self.env)
         if state is not None and state["collector"] is not None:
             self.collector.restore(state["collector"])
         else:
@@ -50,7 +65,8 @@ class Learner:
         return {
             "env_spec": asdict(self.setup.env_spec),
             "policy": self.setup.actor.policy.state_dict(),
-            "optimizer": self.ppo.optimizer.state(),
+            "trainer": self.trainer.state(),
+            "aids": {aid.name: aid.state() for aid in self.setup.aids},
             "rng": self._rng.bit_generator.state,
             "spent": asdict(self.spent),
             "warnings": self.warnings,
@@ -58,7 +74,7 @@ class Learner:
         }
 
     def next_rollout(self) -> int:
-        return self.setup.budget.next_rollout(self.spent, self.setup.config.trainer.buffer_size)
+        return self.setup.budget.next_rollout(self.spent, self.setup.config.trainer.rollout_size)
 
     def iterate(self) -> dict[str, Any]:
         """One rollout and its update. Returns a row of metrics."""
@@ -81,8 +97,7 @@ class Learner:
         progress = self.setup.budget.progress(spent)
         used, episodes = self.collector.collect(self.next_rollout(), spent)
         began = time.perf_counter()
-        update = self.ppo.update(self.collector.rollout, used, self.collector.masked, progress)
-        self.collector.release(used)
+        update = self._learn(used, episodes, progress)
         tensors = [*actor.policy.parameters(), *actor.policy.buffers()]
         weights = torch.stack([tensor.detach().sum().float() for tensor in tensors]).sum()
         *values, weight_sum = torch.stack([*update.measures.values(), weights]).tolist()
@@ -95,7 +110,7 @@ class Learner:
         spent.episodes += len(episodes.returns)
 
         stats = self.env.take_stats()
-        if measures["first_ratio_error"] > _RATIO_TOLERANCE[actor.bfloat16]:
+        if measures.get("first_ratio_error", 0) > _RATIO_TOLERANCE[actor.bfloat16]:
             stats.warnings.append(
                 "The policy gives other probabilities when it learns than when it acted, which biases PPO. "
                 "An encoder probably uses BatchNorm or dropout; prefer GroupNorm or LayerNorm."
@@ -110,3 +125,22 @@ class Learner:
             **update.settings,
             **{f"env/{name}": value for name, value in stats.metrics.items() if math.isfinite(value)},
         }
+
+    def _learn(self, used: Array, episodes: Episodes, progress: float) -> Update:
+        trainer, rollout, aids = self.trainer, self.collector.rollout, self.setup.aids
+        update = trainer.update(rollout, used, self.collector.masked, progress)
+        experience = Experience(
+            lambda: trainer.signal_batches(rollout, used),
+            episodes,
+            self.spent.steps - self.setup.budget.before.steps,
+            self.setup.budget.progress(replace(self.spent, steps=self.spent.steps + len(used))),
+            trainer.optimizer,
+            self._rng,
+        )
+        for aid in aids:
+            aid.learn(experience)
+            update.measures.update(aid.take_measures())
+        for network in (self.setup.actor.policy, *aids):
+            update_normalizers(network, rollout.observations, upload(used, rollout.device))
+        self.collector.release(used)
+        return update

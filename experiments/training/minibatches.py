@@ -17,6 +17,10 @@ class Piece(NamedTuple):
     sequences: Sequences | None = None
     firsts: Tensor | None = None  # within the piece, the row at which each sequence starts
 
+    def starting(self, memory: Tensor) -> Tensor:
+        """Of the memory stored with each of the piece's rows, what the policy takes."""
+        return memory if self.firsts is None else memory[self.firsts]
+
 
 def plan_epoch(
     count: int,
@@ -44,11 +48,12 @@ def plan_epoch(
         possible = first + starts[first : first + batch_size].nonzero()[0]
         cuts = possible[np.diff((possible - first) // piece_size, prepend=-1) != 0].tolist()
         spans = [slice(*ends) for ends in pairwise([*cuts, first + batch_size])]
-        minibatches.append([Piece(s) if sequence is None else _unrolled(s, starts[s], device) for s in spans])
+        minibatches.append([Piece(s) if sequence is None else unrolled(s, starts[s], device) for s in spans])
     return order, minibatches
 
 
-def _unrolled(span: slice, starts: Array, device: torch.device) -> Piece:
+def unrolled(span: slice, starts: Array, device: torch.device) -> Piece:
+    """The piece whose rows lie sequence after sequence. `starts` marks the first row of each."""
     firsts = starts.nonzero()[0]
     sequence = starts.cumsum() - 1
     step = np.arange(len(starts)) - firsts[sequence]

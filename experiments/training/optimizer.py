@@ -17,28 +17,29 @@ class FlatAdam:
         self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         first = next(iter(self._parameters.values()))
         size = sum(parameter.numel() for parameter in self._parameters.values())
-        self._weights, self._gradient, self._mean, self._square = (first.new_zeros(size) for _ in range(4))
-        self._steps = first.new_zeros(())
+        self._weights, self._gradient = first.new_zeros(size), first.new_zeros(size)
+        self._moments: dict[str, tuple[Tensor, Tensor, Tensor]] = {}  # by objective: steps, mean and square
         gradients = self._views(self._gradient)
         for name, weight in self._views(self._weights).items():
             parameter = self._parameters[name]
             parameter.data = weight.copy_(parameter.detach())
             parameter.grad = gradients[name]
-        self._moments = {"mean": self._views(self._mean), "square": self._views(self._square)}
+        self._state: dict[str, Any] = {}
 
-    def step(self, learning_rate: float, max_norm: float | None) -> None:
-        """Apply the gradients that have been accumulated, and clear them."""
+    def step(self, learning_rate: float, max_norm: float | None = None, objective: str = "main") -> None:
+        """Apply the gradients that have been accumulated, and clear them. Each objective has its own moments."""
+        steps, mean, square = self._moments_of(objective)
         if max_norm:
             self._gradient *= (max_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0)
-        self._steps += 1
+        steps += 1
         # The kernel behind Adam(fused=True), without its wrappers, which also import torch's compiler.
         torch._fused_adam_(
             [self._weights],
             [self._gradient],
-            [self._mean],
-            [self._square],
+            [mean],
+            [square],
             [],
-            [self._steps],
+            [steps],
             lr=learning_rate,
             beta1=0.9,
             beta2=0.999,
@@ -51,13 +52,25 @@ class FlatAdam:
 
     def state(self) -> dict[str, Any]:
         """By parameter, so that a checkpoint does not depend on how they lie in memory."""
-        return {"steps": self._steps, **self._moments}
+        return self._state
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._steps.copy_(torch.from_numpy(state["steps"]))
-        for kind, moments in self._moments.items():
-            for name, moment in moments.items():
-                moment.copy_(torch.from_numpy(state[kind][name]))
+        for objective, stored in state.items():
+            self._moments_of(objective)[0].copy_(torch.from_numpy(stored["steps"]))
+            for kind in ("mean", "square"):
+                for name, moment in self._state[objective][kind].items():
+                    moment.copy_(torch.from_numpy(stored[kind][name]))
+
+    def _moments_of(self, objective: str) -> tuple[Tensor, Tensor, Tensor]:
+        if objective not in self._moments:
+            steps, mean, square = self._weights.new_zeros(()), *map(torch.zeros_like, [self._weights] * 2)
+            self._moments[objective] = steps, mean, square
+            self._state[objective] = {
+                "steps": steps,
+                "mean": self._views(mean),
+                "square": self._views(square),
+            }
+        return self._moments[objective]
 
     def _views(self, flat: Tensor) -> dict[str, Tensor]:
         """Shaped like the parameters, and channels-last where they are."""

@@ -1,25 +1,29 @@
-"""Proximal policy optimisation. Nothing in `update` waits for the device."""
+"""Proximal policy optimisation. Without aids, nothing in `update` waits for the device."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from visenc.encoders.build import seeded
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.advantage import advantages, cut_sequences
+from visenc.experiments.training.aids.interface import Aid, Answer
 from visenc.experiments.training.budget import scheduled
-from visenc.experiments.training.config import PPOConfig
-from visenc.experiments.training.consistency import inconsistency, shift_images
+from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.minibatches import Piece, plan_epoch
 from visenc.experiments.training.objective import Targets, Weights, autograd_loss, direct_loss
-from visenc.experiments.training.optimizer import FlatAdam
 from visenc.experiments.training.rollout import Rollout
+from visenc.experiments.training.trainer import Trainer, Update
+from visenc.experiments.training.transitions import Transitions
+from visenc.experiments.training.value_streams import ValueStreams
 
 # Where ML-Agents' linear schedules end.
-_LAST_LEARNING_RATE, _LAST_EPSILON, _LAST_BETA = 1e-10, 0.1, 1e-5
+_LAST_EPSILON, _LAST_BETA = 0.1, 1e-5
 
 
 class Samples(NamedTuple):
@@ -33,38 +37,30 @@ class Samples(NamedTuple):
     log_prob: Tensor
     advantage: Tensor
     target: Tensor  # of the value
+    stream_targets: Tensor  # of the values that aids add
     fresh: Tensor
 
 
-class Update(NamedTuple):
-    gradient_steps: int
-    settings: dict[str, float]
-    measures: dict[str, Tensor]  # scalars, still on the device
-
-
-class PPO:
+class PPO(Trainer):
     def __init__(
         self,
+        config: RunConfig,
         actor: Actor,
-        config: PPOConfig,
-        sequence_length: int,
+        aids: Sequence[Aid],
         reward_scale: float,
         rng: np.random.Generator,
     ) -> None:
-        self.actor, self.config, self.rng = actor, config, rng
-        self._sequence_length = sequence_length
-        self._reward_scale = reward_scale * config.reward_strength
-        self._shift = config.random_shift if any(s.kind == "image" for s in actor.policy.sensors) else 0
-        self.optimizer = FlatAdam(actor.policy)
+        assert config.trainer.kind == "ppo"
+        self.config = config.trainer
+        with seeded(config.seed, "value streams"):
+            self._streams = ValueStreams(aids, actor.policy.head.body.width).to(actor.device)
+        super().__init__(config, actor, aids, self._streams, reward_scale, rng)
         self._loss = direct_loss if actor.device.type == "cpu" else autograd_loss
         self._gathered: dict[str, Tensor] = {}
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
-        """Learn from the `used` rows. `progress` is the share of the budget spent before them."""
         config, policy, device = self.config, self.actor.policy, self.actor.device
-        learning_rate = scheduled(
-            config.learning_rate_schedule, config.learning_rate, _LAST_LEARNING_RATE, progress
-        )
+        learning_rate = self._learning_rate(progress)
         epsilon = scheduled(config.epsilon_schedule, config.epsilon, _LAST_EPSILON, progress)
         beta = scheduled(config.beta_schedule, config.beta, _LAST_BETA, progress)
 
@@ -82,12 +78,13 @@ class PPO:
             for pieces in minibatches:
                 size = pieces[-1].span.stop - pieces[0].span.start
                 weights = Weights(epsilon, config.value_weight, beta, 1 / size)
-                seen += [self._accumulate(rollout, samples, piece, masked, weights) for piece in pieces]
+                seen += [
+                    self._accumulate(rollout, samples, piece, masked, weights, progress) for piece in pieces
+                ]
                 if not gradient_steps:
                     drift = (torch.cat(seen, 1)[0].abs() * samples.fresh[:size]).max()
                 self.optimizer.step(learning_rate, config.max_grad_norm)
                 gradient_steps += 1
-        policy.update_normalizers(rollout.observations, everything.row)
 
         log_ratio, surrogate, value_error, entropy = torch.cat(seen, 1)
         measures = {
@@ -103,6 +100,12 @@ class PPO:
             gradient_steps, {"learning_rate": learning_rate, "epsilon": epsilon, "beta": beta}, measures
         )
 
+    def signal_batches(self, rollout: Rollout, used: Array) -> Iterator[Transitions]:
+        size = min(self.config.batch_size, len(used))
+        for _ in range(self.config.num_epoch):
+            for numbers in self.rng.permutation(used)[: len(used) // size * size].reshape(-1, size):
+                yield Transitions(rollout, numbers, self.actor.policy)
+
     def _samples(self, rollout: Rollout, used: Array) -> Samples:
         config, rows = self.config, rollout.rows[: rollout.size].copy()
         rows["reward"] *= self._reward_scale
@@ -110,30 +113,43 @@ class PPO:
         columns = {name: rows[name][used] for name in Samples._fields if name in (rows.dtype.names or ())}
         columns["row"] = used
         columns["target"] = advantage + rows["value"][used]
+        columns["stream_targets"] = np.empty((len(used), 0), np.float32)
+        if self._streams.count:
+            advantage, columns["stream_targets"] = self._streams.estimate(
+                self.actor, rollout, rows, used, config, advantage
+            )
         columns["advantage"] = (advantage - advantage.mean()) / (advantage.std() + np.float32(1e-8))
         return Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
 
     def _accumulate(
-        self, rollout: Rollout, samples: Samples, piece: Piece, masked: bool, weights: Weights
+        self,
+        rollout: Rollout,
+        samples: Samples,
+        piece: Piece,
+        masked: bool,
+        weights: Weights,
+        progress: float,
     ) -> Tensor:
         """Add a piece's share of the minibatch's gradient. Returns the terms of its loss."""
         span = piece.span
         observations = self._gather(rollout, samples.row[span])
-        memory = samples.memory[span] if piece.firsts is None else samples.memory[span][piece.firsts]
-        context = (samples.allowed[span] if masked else None, memory, piece.sequences)
+        context = (
+            samples.allowed[span] if masked else None,
+            piece.starting(samples.memory[span]),
+            piece.sequences,
+        )
         with self.actor.autocast():
             output = self.actor.policy(observations, *context)
         targets = (samples.continuous, samples.discrete, samples.log_prob, samples.advantage, samples.target)
         tensors, gradients, terms = self._loss(
             output, Targets(*(column[span] for column in targets)), weights
         )
-        if self._shift:
-            with self.actor.autocast():
-                shifted = self.actor.policy(shift_images(observations, self._shift), *context)
-            tensors.append(
-                inconsistency(output, shifted).sum() * (self.config.consistency_weight * weights.sample)
-            )
-            gradients.append(None)
+        added = self._aid_losses(Answer(observations, context, output, progress))
+        if self._streams.count:
+            error = self._streams(observations, output.judged) - samples.stream_targets[span]
+            added.append(weights.value * error.square().sum())
+        tensors += [loss * weights.sample for loss in added]
+        gradients += [None] * len(added)
         torch.autograd.backward(tensors, cast(list[Tensor], gradients))
         return terms
 

@@ -16,9 +16,12 @@ from visenc.encoders.fusion import cache_key
 from visenc.encoders.specs import ActionSpec, SensorSpec
 from visenc.experiments.envs.interface import Array, Observations
 from visenc.experiments.training.feature_cache import FeatureCache
+from visenc.experiments.training.hardware import upload
 
 NONE = -1
-OPEN, COMPLETE, LOST = range(3)  # a row is complete once the outcome of its decision is known
+# A row is complete once the outcome of its decision is known. One that will never have any, such as the
+# final observation of an episode that was cut off, only lends its value to the row before it.
+OPEN, COMPLETE, NO_OUTCOME = range(3)
 
 
 def observation_bytes(sensors: Sequence[SensorSpec]) -> int:
@@ -28,7 +31,8 @@ def observation_bytes(sensors: Sequence[SensorSpec]) -> int:
 def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
     return np.dtype(
         [
-            ("next", "i8"),  # the row of the same episode's next decision
+            ("next", "i8"),  # the row of the same episode's next observation; NONE after a true ending
+            ("serial", "i8"),  # given by a replay buffer
             ("age", "i8"),  # decisions before this one in its episode
             ("discrete", "i8", (len(actions.branches),)),
             ("continuous", "f4", (actions.continuous,)),
@@ -36,7 +40,6 @@ def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
             ("log_prob", "f4"),
             ("value", "f4"),
             ("reward", "f4"),
-            ("end_value", "f4"),  # of what follows a complete row with no next: 0 after a true ending
             ("status", "i1"),
             ("fresh", "?"),  # decided by the weights that are about to be updated
             ("allowed", "?", (actions.choices,)),
@@ -64,12 +67,12 @@ class Rollout:
             for s in sensors
             if s.name not in cached
         } | {cache_key(name): torch.empty(capacity, *shape, device=device) for name, shape in cached.items()}
-        self._device, self._cache = device, cache
+        self.device, self._cache = device, cache
         self._staged = [s for s in sensors if device.type != "cpu" or s.name in cached]
         self._direct = [s.name for s in sensors if s not in self._staged]
         self._staging: dict[str, Tensor] = {}
         self._blank = np.zeros((), row)
-        self._blank["next"], self._blank["allowed"] = NONE, True
+        self._blank["next"], self._blank["serial"], self._blank["allowed"] = NONE, NONE, True
 
     def reserve(self, count: int) -> Observations:
         """The environment's sink: on the CPU, the next rows themselves; otherwise reused, pinned memory."""
@@ -77,23 +80,24 @@ class Rollout:
         room = {name: self.observations[name].numpy()[self.size : self.size + count] for name in self._direct}
         for s in self._staged:
             if s.name not in self._staging or len(self._staging[s.name]) < count:
-                dtype, pinned = getattr(torch, s.stored_dtype), self._device.type == "cuda"
+                dtype, pinned = getattr(torch, s.stored_dtype), self.device.type == "cuda"
                 self._staging[s.name] = torch.empty(count, *s.stored_shape, dtype=dtype, pin_memory=pinned)
             room[s.name] = self._staging[s.name].numpy()[:count]
         return room
 
     def commit(self, count: int) -> slice:
         """Make rows of the observations that were just written."""
-        rows = slice(self.size, self.size + count)
-        self.size += count
-        self.rows[rows] = self._blank
         # The staging memory is safe to reuse by the next report: deciding on these rows waits for the copy.
-        for name, staged in self._staging.items():
-            if self._cache and name in self._cache.shapes:
-                self._cache.fill(name, staged[:count], self.observations[cache_key(name)][rows])
-            else:
-                self.observations[name][rows].copy_(staged[:count], non_blocking=True)
-        return rows
+        return self._add(count, self._staging)
+
+    def append(self, count: int, observations: Observations) -> slice:
+        """Make rows of observations that lie elsewhere."""
+        self._make_room(self.size + count)
+        return self._add(count, {name: torch.from_numpy(values) for name, values in observations.items()})
+
+    def take(self, numbers: Array) -> dict[str, Tensor]:
+        places = upload(numbers, self.device)
+        return {name: stored.index_select(0, places) for name, stored in self.observations.items()}
 
     def observed(self, rows: slice) -> dict[str, Tensor]:
         return {name: stored[rows] for name, stored in self.observations.items()}
@@ -102,10 +106,10 @@ class Rollout:
         """Drop the `used` rows and move the others to the front. Returns each old row's new number, with
         one more entry so that NONE maps to NONE."""
         rows = self.rows[: self.size]
-        keep = rows["status"] != LOST
+        keep = rows["status"] != NO_OUTCOME
         keep[used] = False
         successors = rows["next"][keep]
-        keep[successors[successors != NONE]] = True  # a lost row still lends its value to the one before
+        keep[successors[successors != NONE]] = True
         kept = keep.nonzero()[0]
         renumbered = np.full(self.size + 1, NONE)
         renumbered[kept] = np.arange(len(kept))
@@ -114,7 +118,7 @@ class Rollout:
         self.rows["next"][: self.size] = renumbered[self.rows["next"][: self.size]]
         self.rows["fresh"][: self.size] = False
         for stored in self.observations.values():
-            stored[: self.size] = stored[torch.from_numpy(kept).to(self._device)]
+            stored[: self.size] = stored[torch.from_numpy(kept).to(self.device)]
         return renumbered
 
     def state(self) -> dict[str, Any]:
@@ -130,6 +134,17 @@ class Rollout:
         self.rows[: self.size] = rows
         for name, stored in self.observations.items():
             stored[: self.size] = torch.from_numpy(state["observations"][name])
+
+    def _add(self, count: int, observations: Mapping[str, Tensor]) -> slice:
+        rows = slice(self.size, self.size + count)
+        self.size += count
+        self.rows[rows] = self._blank
+        for name, values in observations.items():
+            if self._cache and name in self._cache.shapes:
+                self._cache.fill(name, values[:count], self.observations[cache_key(name)][rows])
+            else:
+                self.observations[name][rows].copy_(values[:count], non_blocking=True)
+        return rows
 
     def _make_room(self, needed: int) -> None:
         if needed <= len(self.rows):

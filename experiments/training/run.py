@@ -12,6 +12,7 @@ import torch
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env
 from visenc.experiments.training import checkpoint
+from visenc.experiments.training.aids.teacher import untrained_teacher
 from visenc.experiments.training.budget import Spent
 from visenc.experiments.training.clips import record_episode, to_gif
 from visenc.experiments.training.config import RunConfig
@@ -39,6 +40,11 @@ def run(config: RunConfig, watchers: Sequence[Watcher] = ()) -> Result:
         return earlier
     resolve_device(config.device)  # before a game is launched for nothing
     keep_freed_memory()
+    if teacher := untrained_teacher(config):
+        with open_env(config.env, "train", config.seed) as env:
+            prepare(config, env)  # a mistake in the student shows before the teacher takes time
+        with folder.claim(config):
+            run(teacher, watchers)
     # An environment that cannot be restored must not replay the same worlds after each resume.
     seed = (config.seed + 7919 * (earlier["steps"] if earlier else 0)) % 2**31
     with (
@@ -168,7 +174,7 @@ class _Sitting:
             **asdict(spent),
             "train_seconds": spent.seconds,
             "steps_per_second": spent.steps / spent.seconds if spent.seconds else 0.0,
-            "flops": spent.steps * self._setup.flops_per_step,
+            "flops": self._setup.budget.flops(spent),
             **self._setup.facts(),
             "hardware": hardware(self._setup.actor.device),
             "warnings": self._warnings,

@@ -7,17 +7,22 @@ from typing import Any
 import torch
 
 from visenc.encoders.policy import Policy
+from visenc.encoders.specs import SensorSpec
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Env, EnvSpec
 from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.aids.build import build_aids
+from visenc.experiments.training.aids.interface import Aid, Workshop
 from visenc.experiments.training.arms import select_sensors
-from visenc.experiments.training.budget import Budget
+from visenc.experiments.training.budget import Budget, Spent
 from visenc.experiments.training.collector import rollout_capacity
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.costs import Costs, measure
 from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import free_memory, resolve_device, use_bfloat16
+from visenc.experiments.training.replay import replay_bytes
 from visenc.experiments.training.rollout import observation_bytes, row_type
+from visenc.experiments.training.sac import critic_flops
 from visenc.experiments.training.trackers import check_tracker
 
 _BYTES_PER_PARAMETER = 4 * 7  # weight, gradient, Adam's two moments, and a snapshot of three of them
@@ -28,6 +33,8 @@ class Setup:
     config: RunConfig
     env_spec: EnvSpec
     actor: Actor
+    aids: list[Aid]
+    stored_sensors: tuple[SensorSpec, ...]  # the policy's, and those that only its aids read
     costs: Costs
     budget: Budget
     memory_bytes: int
@@ -35,7 +42,7 @@ class Setup:
 
     @property
     def flops_per_step(self) -> int:
-        return self.costs.flops_per_step(self.config.trainer.num_epoch)
+        return self.budget.flops_per_step
 
     def facts(self) -> dict[str, Any]:
         """What the result records of how this arm was built."""
@@ -54,11 +61,14 @@ class Setup:
                 for branch in policy.fusion.branches
             ],
             "ignored_sensors": [s.name for s in self.env_spec.sensors if s not in policy.sensors],
+            "aids": [aid.name for aid in self.aids],
+            "teacher_steps": self.budget.before.steps,
             "privileged": [
                 f"{branch.spec.name}: {origin}"
                 for branch in policy.fusion.branches
                 if (origin := getattr(branch.encoder, "privileged", None))
-            ],
+            ]
+            + list(dict.fromkeys(aid.privileged for aid in self.aids if aid.privileged)),
             "parameters": self.costs.parameters,
             "head_digest": self.head_digest,
             "flops_per_step": self.flops_per_step,
@@ -71,6 +81,8 @@ class Setup:
             for spec, built in zip(sensors, facts["sensors"], strict=True)
         ] or ["reads no sensor"]
         lines += facts["privileged"]
+        if self.aids:
+            lines.append(f"is helped by {', '.join(facts['aids'])}")
         if self.actor.cache:
             lines.append(f"stores frozen features in place of {', '.join(self.actor.cache.shapes)}")
         if facts["ignored_sensors"]:
@@ -88,18 +100,23 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     sensors = select_sensors(config.arm, env.spec.sensors)
     env.check_sensors(sensors)
     trainer = config.trainer
-    capacity = rollout_capacity(trainer.buffer_size, env.num_agents)
+    capacity = rollout_capacity(trainer.rollout_size, env.num_agents)
     # Checked before the network is built too, since a huge frame also makes a huge dense layer.
     buffer_bytes = capacity * observation_bytes(sensors)
     _check_memory(buffer_bytes, buffer_bytes, trainer.buffer_size, device)
 
-    policy = Policy(sensors, env.spec.actions, config.encoders, config.network, config.seed)
+    policy = Policy(sensors, env.spec.actions, config.encoders, config.network, config.seed, trainer.squashed)
     shifted = trainer.random_shift > 0 and any(sensor.kind == "image" for sensor in sensors)
-    cached = trainer.cache_features and not shifted and any(b.cacheable for b in policy.fusion.branches)
+    needs_frames = shifted or any(signal.network_settings.vis_encode_type for signal in config.aids.signals)
+    cached = trainer.cache_features and not needs_frames and any(b.cacheable for b in policy.fusion.branches)
     costs = measure(policy, cached, shifted)
     piece_size = trainer.piece_size or costs.piece_size(device)
     row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
     buffer_bytes = capacity * (costs.stored_bytes + row_bytes)
+    if trainer.kind == "sac":
+        buffer_bytes += replay_bytes(
+            sensors, costs.stored_bytes + row_bytes // 4, trainer.buffer_size, capacity
+        )
     activations = 2 * costs.activation_bytes * min(piece_size, trainer.batch_size)
     memory_bytes = buffer_bytes + activations + costs.parameters * _BYTES_PER_PARAMETER
     _check_memory(memory_bytes, buffer_bytes, trainer.buffer_size, device)
@@ -108,8 +125,24 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     bfloat16 = use_bfloat16(trainer.precision, device)
     cache = FeatureCache(policy, piece_size, bfloat16) if cached else None
     actor = Actor(policy.to(device), device, piece_size, bfloat16, cache)
-    budget = Budget(config.budget, costs.flops_per_step(trainer.num_epoch))
-    return Setup(config, env.spec, actor, costs, budget, memory_bytes, hashlib.sha256(head).hexdigest()[:16])
+    aids = build_aids(Workshop(config, env, actor, costs), shifted)
+    stored = tuple(dict.fromkeys([*sensors, *(sensor for aid in aids for sensor in aid.sensors)]))
+    memory_bytes += _BYTES_PER_PARAMETER * sum(p.numel() for aid in aids for p in aid.parameters())
+    budget, digest = _budget(config, policy, costs, aids), hashlib.sha256(head).hexdigest()[:16]
+    return Setup(config, env.spec, actor, aids, stored, costs, budget, memory_bytes, digest)
+
+
+def _budget(config: RunConfig, policy: Policy, costs: Costs, aids: list[Aid]) -> Budget:
+    learning: float = costs.learn_flops
+    if config.trainer.kind == "sac":  # it also looks at each next observation
+        learning += costs.act_flops + critic_flops(policy, config.network.hidden_units)
+    flops = (
+        costs.act_flops + config.trainer.workload.learnt * learning + sum(aid.flops_per_step for aid in aids)
+    )
+    if config.trainer.kind == "ppo" and any(aid.signal or aid.informant for aid in aids):
+        flops += costs.act_flops  # their values take another pass
+    before = next((aid.spent_before for aid in aids if aid.spent_before), Spent())
+    return Budget(config.budget, round(flops), before, sum(aid.fixed_flops for aid in aids))
 
 
 def _check_memory(needed: int, buffer_bytes: int, buffer_size: int, device: torch.device) -> None:

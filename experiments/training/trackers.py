@@ -24,6 +24,20 @@ _MLAGENTS_TAGS = {
     "value_estimate": "Policy/Extrinsic Value Estimate",
     "policy_loss": "Losses/Policy Loss",
     "value_loss": "Losses/Value Loss",
+    "q1_loss": "Losses/Q1 Loss",
+    "q2_loss": "Losses/Q2 Loss",
+    "continuous_entcoef": "Policy/Continuous Entropy Coeff",
+    "discrete_entcoef": "Policy/Discrete Entropy Coeff",
+    "curiosity_forward_loss": "Losses/Curiosity Forward Loss",
+    "curiosity_inverse_loss": "Losses/Curiosity Inverse Loss",
+    "rnd_loss": "Losses/RND Loss",
+    "gail_loss": "Losses/GAIL Loss",
+    "gail_kl": "Losses/GAIL KL Loss",
+    "gail_policy_estimate": "Policy/GAIL Policy Estimate",
+    "gail_expert_estimate": "Policy/GAIL Expert Estimate",
+    "gail_gradient_penalty": "Policy/GAIL Grad Mag Loss",
+    "gail_beta": "Policy/GAIL Beta",
+    "cloning_loss": "Losses/Pretraining Loss",
 }
 
 
@@ -129,6 +143,9 @@ class TensorBoard(Watcher):
                 self._writer.add_scalar(
                     _MLAGENTS_TAGS.get(name, name.removeprefix("env/")), value, metrics["steps"]
                 )
+            elif name.startswith("lesson/"):
+                tag = f"Environment/Lesson Number/{name.removeprefix('lesson/')}"
+                self._writer.add_scalar(tag, value, metrics["steps"])
 
     def ended(self, result: Result) -> None:
         self._writer.close()

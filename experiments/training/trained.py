@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import TypeAdapter
 
 from visenc.encoders.policy import Policy
@@ -48,9 +47,11 @@ def load_run(path: str | Path, trust: bool = False) -> TrainedRun:
     if not trust:
         refuse_foreign_code({sensor.kind: config.encoders[sensor.kind] for sensor in sensors}, folder.path)
     with architecture_only():  # the checkpoint has every weight, pretrained ones too
-        policy = Policy(sensors, env_spec.actions, config.encoders, config.network, config.seed)
+        policy = Policy(
+            sensors, env_spec.actions, config.encoders, config.network, config.seed, config.trainer.squashed
+        )
     try:
-        policy.load_state_dict({name: torch.from_numpy(array) for name, array in state["policy"].items()})
+        checkpoint.load_weights(policy, state["policy"])
     except RuntimeError as error:
         raise VisencError(f"The weights in {folder.path} no longer fit its encoder's code: {error}") from None
     return TrainedRun(config, env_spec, policy.eval())

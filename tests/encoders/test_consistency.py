@@ -8,7 +8,7 @@ from support import tiny
 from visenc.encoders import ActionSpec
 from visenc.encoders.distribution import ActionDistribution
 from visenc.encoders.policy import PolicyOutput
-from visenc.experiments.training.consistency import inconsistency, shift_images
+from visenc.experiments.training.aids.consistency import inconsistency, shift_images
 from visenc.experiments.training.run_folder import RunFolder
 from visenc.experiments.training.trained import load_run
 
@@ -30,7 +30,7 @@ def test_the_loss_is_the_divergence_and_pulls_only_the_shifted_answer():
         distribution = ActionDistribution(
             ActionSpec(1, (2,)), leaves[0], torch.tensor([2.0]).log(), leaves[1].log()
         )
-        return PolicyOutput(distribution, leaves[2], torch.zeros(1, 0)), leaves
+        return PolicyOutput(distribution, leaves[2], *torch.zeros(3, 1, 0)), leaves
 
     (clean, targets), (shifted, moved) = output(0.0, 0.5, 1.0), output(1.0, 0.25, 4.0)
     loss = inconsistency(clean, shifted)

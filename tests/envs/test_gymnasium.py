@@ -11,6 +11,7 @@ from visenc.experiments.envs.gymnasium_spaces import sensors_of, to_space
 from visenc.experiments.envs.interface import Actions, fresh_arrays
 from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.rollout import NO_OUTCOME
 
 
 class Counter(gymnasium.Env):
@@ -73,16 +74,17 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode):
         (3, 2, 0),
         (6, 3, 1),
     }
-    actor, last = learner.setup.actor, rows["next"] == -1
-    final = actor.decide(
+    # Episodes of two steps are cut off, and bootstrap from their final observation. Those of three truly end.
+    np.testing.assert_array_equal(rows["next"] == -1, seen == 2)
+    finals = rollout.rows[: rollout.size][rollout.rows["status"][: rollout.size] == NO_OUTCOME]
+    assert len(finals) == (episodes.lengths == 2).sum()
+    final = learner.setup.actor.decide(
         {"observation": rollout.observations["observation"].new_tensor([[2]])},
         None,
         rows["memory"][:1].copy(),
         None,
     )
-    np.testing.assert_allclose(
-        rows["end_value"][last], np.where(seen[last] == 1, final.value[0], 0), rtol=1e-5
-    )
+    np.testing.assert_allclose(finals["value"], final.value[0], rtol=1e-5)
 
 
 def test_dict_observations_and_offset_multidiscrete_actions_train():

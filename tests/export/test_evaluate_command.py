@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from export_support import lively_policy, rewired, with_nodes, with_weights
 from onnx import helper
 
 import visenc
+from export_support import lively_policy, rewired, with_nodes, with_weights
 from support import SHARED, composed, needs_shared, tiny
 from unity_support import RAYS, Quiz, playing
 from visenc.encoders import ActionSpec, SensorSpec

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from export_support import no_normalizer
 
 import visenc
+from export_support import no_normalizer
 from support import TINY_ARENA, tiny
 from unity_support import Quiz, playing, unity_run
 from visenc import VisencError

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from export_support import ACTIONS, CAMERA, RAYS, SPEED, lively_policy, rewired, with_nodes, with_weights
 from onnx import TensorProto, helper
 from torch import nn
 
+from export_support import ACTIONS, CAMERA, RAYS, SPEED, lively_policy, rewired, with_nodes, with_weights
 from support import SHARED, composed, needs_shared
 from visenc import VisencError
 from visenc.encoders import ActionSpec, SensorSpec

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from onnx import helper, numpy_helper
+
 from export_support import (
     ACTIONS,
     CAMERA,
@@ -19,8 +21,6 @@ from export_support import (
     with_nodes,
     with_weights,
 )
-from onnx import helper, numpy_helper
-
 from visenc.encoders import SensorSpec
 from visenc.encoders.catalogue import shipped
 from visenc.experiments.export import contract, sessions
@@ -61,6 +61,14 @@ def test_every_encoder_action_kind_and_memory_exports_faithfully(index):
     assert [(row.fault, row.error < 1e-4, row.same_actions) for row in agreements] == [(None, True, 1)] * len(
         agreements
     )
+
+
+@pytest.mark.parametrize("actions", ["continuous", "hybrid"])
+def test_a_squashed_policy_exports_with_its_own_deviations(actions):
+    parity = parity_of([RAYS], ACTIONS[actions], "trainer=sac", "network.memory=gru")
+    assert faults_of(parity.check(half=False)) == []
+    timid = with_weights(parity.model, "head.log_std", [-3, -3])
+    assert "not sampled from" in faults_of(replace(parity, model=timid).check(half=False))[0]
 
 
 @functools.cache

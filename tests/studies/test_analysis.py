@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from fake_runs import fake_run, fake_study
 
 import visenc
+from fake_runs import fake_run, fake_study
 from visenc.experiments.studies.analysis import analyse
 
 CLEAR = {"rays": 0.9, "camera": 0.7, "blind": 0.1}

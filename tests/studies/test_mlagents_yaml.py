@@ -52,6 +52,15 @@ Seek:
     batch_size: 128
     use_recurrent: true
 """
+LESSONS = """\
+environment_parameters:
+  size:
+    curriculum:
+      - name: ${small}
+        value: {sampler_type: uniform, sampler_parameters: {min_value: 6, max_value: 8}}
+        completion_criteria: {behavior: Seek, threshold: 5e-1, min_lesson_length: 10, require_reset: yes}
+      - {name: whole, value: 12}
+"""
 DUMPED = """\
 default_settings: null
 behaviors:
@@ -181,7 +190,9 @@ def test_one_of_several_behaviours_is_picked():
         (TODAY.replace("vis_encode_type", "vis_encoder_type"), "Did you mean 'vis_encode_type'"),
         (TODAY.replace("resnet", "resnet9000"), "vis_encode_type: resnet9000"),
         (TODAY + "    batch_size: 5\n", "belongs under 'hyperparameters:'"),
-        (TODAY + "      curiosity:\n", "reward_signals.curiosity: curiosity is not"),
+        (TODAY + "      curiosty:\n", "Did you mean 'curiosity'"),
+        (TODAY + "      gail: {strength: 1}\n", "aids.gail.demo_path has no value"),
+        (TODAY + "      rnd: {network_settings: {hiden_units: 1}}\n", "Did you mean 'hidden_units'"),
         (TODAY + "    self_play: {}\n    init_path: a.pt\n", "(?s)init_path.*self_play"),
         (TODAY.replace("ppo", "poca"), "trainer_type: poca"),
         (TODAY.replace("5.0e5", "500,000"), "max_steps should be a number"),
@@ -189,8 +200,12 @@ def test_one_of_several_behaviours_is_picked():
         (TODAY.replace(" 128", ""), "batch_size has no value"),
         (TODAY.replace("true", "sure"), "normalize should be true or false"),
         (TODAY.replace("2048", "64"), "must not exceed buffer_size"),
-        (FLAT + "    use_curiosity: true\n", "curiosity is not"),
-        (TODAY + "environment_parameters: {a: {curriculum: [{value: 1}, {value: 2}]}}", "a.curriculum"),
+        (TODAY + LESSONS.replace("Seek", "Other"), "waits for the reward of Other"),
+        (TODAY + LESSONS.replace("threshold", "treshold"), "Did you mean 'threshold'"),
+        (
+            TODAY + "environment_parameters: {a: {curriculum: [{value: 1}, {value: 2}]}}",
+            "lesson 0 of 'a' needs completion_criteria",
+        ),
         (TODAY + "environment_parameters: {a: {sampler_type: unifrom}}", "Did you mean 'uniform'"),
         ("", "not a trainer configuration"),
         ("name: my project", "neither 'behaviors:'"),
@@ -208,32 +223,59 @@ def test_what_cannot_be_honoured_is_refused_by_name(content, message):
 def test_unitys_settings_are_not_dropped_silently_elsewhere():
     Path("trainer.yaml").write_text(DUMPED)
     with pytest.raises(VisencError, match=r"(?s)environment_parameters: they need env=unity.*env_path"):
-        visenc.compose(["mlagents_config=trainer.yaml"])
+        visenc.compose(["mlagents_config=trainer.yaml", "env=gymnasium", "env.id=CartPole-v1"])
 
 
-CURIOSITY, GAIL, SELF_PLAY = "reward_signals.curiosity", "reward_signals.gail", "self_play"
+def test_aids_are_honoured_and_the_command_line_can_change_or_drop_them():
+    aids = "      curiosity:\n      gail: {demo_path: a.demo, encoding_size: 32}\n"
+    aids += "    behavioral_cloning: {demo_path: b}\n"
+    config = compose(TODAY + aids + LESSONS, "aids.gail.demo_path=c.demo")
+    assert (config.aids.curiosity.strength, config.aids.curiosity.network_settings.num_layers) == (1, 2)
+    assert (config.aids.gail.demo_path, config.aids.gail.network_settings.hidden_units) == ("c.demo", 32)
+    assert (config.aids.behavioral_cloning.demo_path, config.aids.rnd) == ("b", None)
+    first, _ = config.aids.curriculum["size"]
+    assert (first.name, first.value.max_value, first.completion_criteria.threshold) == ("${small}", 8, 0.5)
+    assert config.env.parameters["size"].value == 12  # where it is scored
+    assert compose(TODAY + aids, "aids=none") == compose(TODAY)
+    old = compose(FLAT + "    use_curiosity: true\n    curiosity_enc_size: 48\n").aids.curiosity
+    assert old.network_settings.hidden_units == 48
+    alone = compose(TODAY.replace("extrinsic", "rnd"))
+    assert (alone.trainer.reward_strength, alone.aids.rnd.strength) == (0, 2)
+
+
+def test_sac_takes_its_own_keys_and_defaults():
+    sac = TODAY.replace("ppo", "sac").replace("beta: 1.0e-2", "steps_per_update: 4")
+    trainer = compose(sac, "trainer.tau=0.5").trainer
+    assert (trainer.kind, trainer.tau, trainer.init_entcoef, trainer.reward_signal_steps_per_update) == (
+        "sac",
+        0.5,
+        1,
+        4,
+    )
+    assert compose(FLAT.replace("ppo", "sac") + "    tau: 0.25\n").trainer.tau == 0.25
+    with pytest.raises(VisencError, match="the command asks for ppo"):
+        compose(sac, "trainer=ppo")
+
+
+SELF_PLAY = "self_play"
 REAL_FILES = {  # the behaviour to pick, its max_steps, and what is refused
-    "everything_on_flat": (None, 5e5, {"pretraining", CURIOSITY, GAIL}),
+    "everything_on_flat": (None, 5e5, set()),
     "unity_flat_trainer_config": ("PushBlock", 2e6, set()),
-    "unity_imitation_PushBlock": (None, 1e5, {"behavioral_cloning", GAIL}),
-    "unity_interim_VisualPyramids": (None, 1e7, {CURIOSITY}),
+    "unity_imitation_PushBlock": (None, 1e5, set()),
+    "unity_interim_VisualPyramids": (None, 1e7, set()),
     "unity_ppo_3DBall_randomize": (None, 5e5, set()),
     "unity_ppo_Hallway": (None, 1e7, set()),
     "unity_ppo_PushBlock": (None, 2e6, set()),
-    "unity_ppo_Pyramids": (None, 1e7, {CURIOSITY}),
+    "unity_ppo_Pyramids": (None, 1e7, set()),
     "unity_ppo_VisualFoodCollector": (None, 3e6, set()),
     "unity_ppo_VisualHallway": (None, 1e7, set()),
     "unity_ppo_VisualPushBlock": (None, 3e6, set()),
-    "unity_ppo_WallJump_curriculum": (
-        "BigWallJump",
-        2e7,
-        {f"environment_parameters.{size}_wall_height.curriculum" for size in ("big", "small")},
-    ),
-    "unity_sac_Hallway": (None, 4e6, {"trainer_type: sac"}),
+    "unity_ppo_WallJump_curriculum": ("BigWallJump", 2e7, set()),
+    "unity_sac_Hallway": (None, 4e6, set()),
     "user_gridsensor": ("Driver", 5e6, set()),
     "user_jumpingcars": (None, 5e7, set()),
     "user_jumpingcars_flat": ("SoccerTwos", 5e7, {SELF_PLAY}),
-    "user_pathfinder": (None, 1e7, {"behavioral_cloning", CURIOSITY, GAIL, "reward_signals.rnd"}),
+    "user_pathfinder": (None, 1e7, set()),
     "user_soccer_poca": (None, 5e7, {"trainer_type: poca", SELF_PLAY}),
     "user_volleyball_selfplay": (None, 6e7, {SELF_PLAY}),
 }

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fake_runs import fake_study
 from PIL import Image
 
 import visenc
+from fake_runs import fake_study
 from support import TINY_ARENA
 from visenc.experiments.studies import plots
 from visenc.experiments.studies.analysis import analyse

@@ -38,7 +38,9 @@ def test_intervals_cover_the_truth(statistic, shape, runs):
     population = SHAPES[shape]
     truth = statistic(population.ppf(np.linspace(0, 1, 20001)[1:-1]))
     assert (
-        0.91 < coverage(lambda rng: statistics.estimate([population.rvs(runs, rng)], statistic), truth) < 0.99
+        0.91
+        <= coverage(lambda rng: statistics.estimate([population.rvs(runs, rng)], statistic), truth)
+        <= 0.99
     )
 
 

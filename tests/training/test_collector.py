@@ -1,33 +1,12 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import TINY, ScriptedEnv, composed, learner_for
+from support import TINY, ScriptedEnv, composed, irregular, learner_for
 from visenc.experiments.training.advantage import advantages
 from visenc.experiments.training.budget import Spent
-
-
-def irregular(seed, agents=4):
-    """Agents decide, end, restart and get lost at random. Each observation is a new number, and the reward
-    that follows it is that number again."""
-    rng, numbers, last = np.random.default_rng(seed), itertools.count(1), {}
-    while True:
-        entry = {"decide": {}, "end": {}, "lost": []}
-        for agent in rng.permutation(agents).tolist():
-            fate = rng.random()
-            if agent in last and fate < 0.05:
-                entry["lost"].append(agent)
-                del last[agent]
-            elif fate < 0.25:
-                entry["end"][agent] = (last.pop(agent, 0.0), 0.5 if fate < 0.15 else None)
-            if rng.random() < 0.6:
-                number = next(numbers) / 1024
-                entry["decide"][agent], last[agent] = (number, last.get(agent, 0.0)), number
-        yield entry
 
 
 def test_one_id_may_end_and_decide_in_a_report_and_others_may_wait():
@@ -44,9 +23,9 @@ def test_one_id_may_end_and_decide_in_a_report_and_others_may_wait():
     rows = learner.collector.rollout.rows
     assert env.action_counts == [2, 0, 2]
     assert (used.tolist(), rows["reward"][used].tolist()) == ([0, 1, 2, 3], [10, 20, 30, 40])
-    assert rows["next"][used].tolist() == [2, -1, -1, 4]
+    assert rows["next"][used].tolist() == [2, -1, 6, 4]
     final = learner.setup.actor.policy({"x": torch.tensor([[9.0]])}, None, torch.zeros(1, 0)).value.item()
-    assert rows["end_value"][[1, 2]].tolist() == pytest.approx([0, final])
+    assert rows["value"][6] == pytest.approx(final)
     assert (episodes.returns.tolist(), episodes.lengths.tolist()) == ([20, 40], [1, 2])
 
 
@@ -61,11 +40,12 @@ def test_each_decision_is_used_once_with_its_own_reward(seed, agents, steps):
         np.testing.assert_array_equal(rows["reward"][used], observed[used])
         linked = used[rows["next"][used] >= 0]
         np.testing.assert_array_equal(rows["age"][rows["next"][linked]], rows["age"][linked] + 1)
-        assert (observed[rows["next"][linked]] > observed[linked]).all()
+        onward = observed[rows["next"][linked]]
+        assert ((onward > observed[linked]) | (onward == 0.5)).all()
         assert np.isfinite(advantages(rows[: collector.rollout.size], used, 0.9, 0.9, None)).all()
         seen += observed[used].tolist()
         collector.release(used)
-        assert collector.rollout.size <= 4 * agents  # nothing piles up
+        assert collector.rollout.size <= 5 * agents  # nothing piles up
     assert len(set(seen)) == len(seen)
 
 

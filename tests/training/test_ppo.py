@@ -1,15 +1,14 @@
 import copy
-import itertools
 
 import numpy as np
 import pytest
 import torch
 
 import visenc
-from support import TINY, ScriptedEnv, composed, learner_for, tiny
+from support import TINY, Bandit, ScriptedEnv, composed, learner_for, steady, tiny, trained_on
 from visenc.encoders import ActionSpec
 from visenc.encoders.policy import Policy
-from visenc.experiments.envs.interface import EnvSpec, fresh_arrays
+from visenc.experiments.envs.interface import fresh_arrays
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.budget import Spent, scheduled
@@ -26,11 +25,10 @@ from visenc.experiments.training.rollout import Rollout, row_type
 
 
 def two_agents():
-    """Rows 0, 2, 4 are an episode that is cut off; 1 ends for good; 3 goes on in 5, which has no outcome yet."""
-    rows = np.zeros(6, row_type(ActionSpec(), 0))
-    rows["next"], rows["age"] = [2, -1, 4, 5, -1, -1], [0, 0, 1, 0, 2, 1]
-    rows["reward"], rows["value"] = [1, 2, 3, 4, 5, 0], [10, 20, 30, 40, 50, 60]
-    rows["end_value"][4] = 8
+    """Rows 0, 2, 4 are an episode that is cut off at 6; 1 ends for good; 3 goes on in 5, which has no outcome yet."""
+    rows = np.zeros(7, row_type(ActionSpec(), 0))
+    rows["next"], rows["age"] = [2, -1, 4, 5, 6, -1, -1], [0, 0, 1, 0, 2, 1, 3]
+    rows["reward"], rows["value"] = [1, 2, 3, 4, 5, 0, 0], [10, 20, 30, 40, 50, 60, 8]
     return rows, np.arange(5)
 
 
@@ -105,8 +103,10 @@ def test_pieces_add_up_to_the_whole_batchs_gradient(tmp_path, memory):
         used, _ = learner.collector.collect(64, Spent())
         learner.setup.actor.piece_size, seen = piece_size, []
         parameters = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad]
-        learner.ppo.optimizer.step = lambda *_: seen.append(torch.cat([p.grad.flatten() for p in parameters]))
-        learner.ppo.update(learner.collector.rollout, used, False, 0.0)
+        learner.trainer.optimizer.step = lambda *_: seen.append(
+            torch.cat([p.grad.flatten() for p in parameters])
+        )
+        learner.trainer.update(learner.collector.rollout, used, False, 0.0)
         return seen[0]
 
     whole = gradients(32)
@@ -114,55 +114,18 @@ def test_pieces_add_up_to_the_whole_batchs_gradient(tmp_path, memory):
     torch.testing.assert_close(gradients(5), whole, atol=1e-6, rtol=1e-4)
 
 
-def steady(final):
-    """Sixteen agents get 1 per step for five steps. The observation never changes."""
-    everyone = range(16)
-    for step in itertools.count():
-        ended = step and step % 5 == 0
-        decide = dict.fromkeys(everyone, (1, float(step % 5 > 0)))
-        yield {"decide": decide, "end": dict.fromkeys(everyone, (1, final)) if ended else {}}
-
-
 @pytest.mark.parametrize(("final", "value"), [(1, 10), (None, (1 + 1.9 + 2.71 + 3.439 + 4.0951) / 5)])
 def test_a_time_limit_is_bootstrapped_and_a_true_ending_is_not(final, value):
     # For true endings, a rollout holds whole episodes, so that the mean return can be worked out.
     sizes = (f"trainer.buffer_size={64 if final else 80}", "trainer.batch_size=16", "budget.steps=6400")
     config = composed(*TINY, *sizes, "trainer.gamma=0.9", "trainer.lambd=1", "trainer.learning_rate=0.02")
-    learner = learner_for(config, ScriptedEnv(steady(final), 16))
-    while learner.next_rollout():
-        learner.iterate()
+    learner, _ = trained_on(config, ScriptedEnv(steady(final), 16))
     learnt = learner.setup.actor.policy({"x": torch.ones(1, 1)}, None, torch.zeros(1, 0)).value.item()
     assert learnt == pytest.approx(value, abs=0.1)
 
 
-class Bandit(ScriptedEnv):
-    """One-step episodes. Pays for a continuous action near half the observation and a choice that matches
-    its sign; the third choice would pay most, but is masked."""
-
-    spec = EnvSpec(ScriptedEnv.spec.sensors, ActionSpec(1, (3,)))
-    signs = np.resize([1.0, -1.0], 32)
-
-    def __init__(self):
-        super().__init__([{"decide": {agent: (sign, 0) for agent, sign in enumerate(self.signs)}}], 32)
-        self.first = None
-
-    def reset(self, sink):
-        return super().reset(sink)._replace(allowed=np.tile([True, True, False], (32, 1)))
-
-    def step(self, actions, sink):
-        assert (actions.discrete < 2).all()
-        rewards = (actions.discrete[:, 0] == (self.signs > 0)) - 3 * abs(
-            actions.continuous[:, 0] - self.signs / 2
-        )
-        decide = {agent: (sign, 0) for agent, sign in enumerate(self.signs)}
-        self.script = iter([{"decide": decide, "end": {agent: (r, None) for agent, r in enumerate(rewards)}}])
-        return self.reset(sink)
-
-
 def test_hybrid_masked_actions_are_learnt():
-    learner = learner_for(composed(*TINY, "budget.steps=4096", "trainer.learning_rate=0.005"), Bandit())
-    while learner.next_rollout():
-        learner.iterate()
+    learner, _ = trained_on(composed(*TINY, "budget.steps=4096", "trainer.learning_rate=0.005"), Bandit())
     allowed, memory = np.tile([True, True, False], (2, 1)), np.zeros((2, 0), np.float32)
     actions = learner.setup.actor.decide(
         {"x": torch.tensor([[1.0], [-1.0]])}, allowed, memory, None
@@ -194,9 +157,7 @@ def test_the_update_stays_on_its_device_and_never_reads_from_it(tmp_path, memory
     }
     rollout.commit(filled.size)
     rollout.rows[:] = filled.rows
-    ppo = PPO(
-        Actor(copy.deepcopy(policy).to(meta), meta, 16), config.trainer, 4, 1.0, np.random.default_rng(0)
-    )
+    ppo = PPO(config, Actor(copy.deepcopy(policy).to(meta), meta, 16), [], 1.0, np.random.default_rng(0))
     update = ppo.update(rollout, used, True, 0.0)
     assert update.gradient_steps == 6
     assert {tensor.device for tensor in (*update.measures.values(), *rollout.observations.values())} == {meta}
@@ -220,7 +181,7 @@ def test_on_cuda_the_update_never_waits_for_the_device(tmp_path):
     used, _ = learner.collector.collect(64, Spent())
     torch.cuda.set_sync_debug_mode("error")
     try:
-        update = learner.ppo.update(learner.collector.rollout, used, False, 0.0)
+        update = learner.trainer.update(learner.collector.rollout, used, False, 0.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert update.measures["first_ratio_error"].item() < 0.05

@@ -18,14 +18,14 @@ from PIL import Image
 from rich.console import Console
 
 import visenc
-from support import TINY, TINY_ARENA, ScriptedEnv, composed, learner_for, tiny, weights_of
+from run_support import After, record, stopped
+from support import TINY, TINY_ARENA, ScriptedEnv, composed, learner_for, tiny
 from visenc import VisencError
 from visenc.experiments.envs.arena.env import Arena
 from visenc.experiments.training import progress
 from visenc.experiments.training.evaluation import RandomPlayer, evaluate
 from visenc.experiments.training.run import run
 from visenc.experiments.training.run_folder import RunFolder
-from visenc.experiments.training.watchers import Watcher
 
 # Everything that has a state of its own.
 STATEFUL = (
@@ -38,31 +38,6 @@ STATEFUL = (
     "trainer.buffer_size=60",
     "checkpoint.every_seconds=0",
 )
-
-
-class After(Watcher):
-    def __init__(self, steps, act):
-        self.steps, self.act = steps, act
-
-    def updated(self, metrics):
-        if metrics["steps"] == self.steps:
-            self.act()
-
-
-def interrupt():
-    raise KeyboardInterrupt
-
-
-def stopped(config, steps):
-    with pytest.raises(KeyboardInterrupt):
-        run(config, [After(steps, interrupt)])
-    return RunFolder.of(config)
-
-
-def record(folder):
-    """All that a run produced, without its timings."""
-    rows = [{k: v for k, v in row.items() if "seconds" not in k} for row in RunFolder(folder).metrics()]
-    return weights_of(folder), rows, RunFolder(folder).result()["eval"]
 
 
 def contents(folder):

@@ -2,6 +2,7 @@
 # What all arena tasks share. A task's file lists this one in its defaults.
 kind: arena
 name: ???
+parameters: {}  # samplers for settings of the task, drawn from for each episode
 num_worlds: 128
 eval_worlds: 128
 field_of_view: 100  # degrees, side to side

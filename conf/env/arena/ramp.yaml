@@ -8,3 +8,4 @@ view_range: 28  # the room's diagonal
 task:
   _target_: visenc.experiments.envs.arena.tasks.ramp.Ramp
   max_steps: 300
+  head_start: 0.0

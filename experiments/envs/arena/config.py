@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from visenc.experiments.envs.parameters import Parameter
 from visenc.settings import Settings
 
 MAX_WORLDS = 2**16
@@ -57,6 +58,7 @@ class ArenaConfig(Settings):
     kind: Literal["arena"]
     name: str
     task: dict[str, Any]
+    parameters: dict[str, Parameter]
     num_worlds: _WorldCount
     eval_worlds: _WorldCount
     field_of_view: PositiveFloat  # both sensors take these two unless they are given their own

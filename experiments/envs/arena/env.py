@@ -1,17 +1,19 @@
 """The arena behind the environment interface."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, get_args
 
 import numpy as np
 
+from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.arena.config import ArenaConfig
 from visenc.experiments.envs.arena.physics import simulate
 from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor, TaskVector
 from visenc.experiments.envs.arena.task import Task
 from visenc.experiments.envs.arena.top_view import draw_top_view
 from visenc.experiments.envs.arena.variation import vary_appearance
-from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, UNTAGGED, Worlds
+from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, UNTAGGED, Worlds, uniform
 from visenc.experiments.envs.interface import (
     Actions,
     Array,
@@ -23,6 +25,7 @@ from visenc.experiments.envs.interface import (
     Split,
     fresh_arrays,
 )
+from visenc.experiments.envs.parameters import Parameter
 from visenc.settings import parse
 from visenc.targets import locate
 
@@ -44,6 +47,9 @@ class Arena(Env):
     def __init__(self, config: ArenaConfig, split: Split, seed: int) -> None:
         task_class, options = locate(config.task, Task, "env.task")  # type: ignore[type-abstract]
         self.task = parse(task_class, options, "env.task")
+        for name, parameter in config.parameters.items():
+            self.check_parameter(name, parameter)
+        self._parameters, self._restart_is_due = dict(config.parameters), False
         self._variation = variation = config.variation if split == "train" else config.held_out_variation
         sensors: list[Sensor] = [Camera(config.camera)]
         sensors += [
@@ -65,13 +71,34 @@ class Arena(Env):
         self.reset(fresh_arrays(()))
         self.step(Actions.zeros(count, self.task.actions), fresh_arrays(()))
 
+    def check_parameter(self, name: str, parameter: Parameter) -> None:
+        if name not in self.task.variable:
+            hint = suggest(name, self.task.variable) if self.task.variable else "It has none."
+            raise VisencError(f"This task has no parameter '{name}'. {hint}")
+        low, high = self.task.variable[name]
+        for value in parameter.extremes:
+            if not low <= value <= high:
+                raise VisencError(f"The parameter '{name}' must be from {low:g} to {high:g}, got {value:g}.")
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], restart: bool) -> None:
+        self._parameters |= parameters
+        self._restart_is_due |= restart
+
     def reset(self, sink: Sink) -> Report:
+        self._restart_is_due = False
         self.worlds.seeds[:] = self._first_seeds
         self._generate(self._everyone)
         return self._report(sink, np.zeros(self.num_agents, np.float32), None)
 
     def step(self, actions: Actions, sink: Sink) -> Report:
         worlds = self.worlds
+        if self._restart_is_due:
+            self._restart_is_due = False
+            np.add(worlds.seeds, np.uint64(1), out=worlds.seeds)
+            self._generate(self._everyone)
+            return self._report(sink, np.zeros(self.num_agents, np.float32), None)._replace(
+                lost=self._everyone
+            )
         simulate(worlds.bodies, self.task.controls(actions), *self.task.motion)
         np.add(worlds.steps, 1, out=worlds.steps)
         reward, done, success = self.task.score(worlds, actions)
@@ -97,14 +124,14 @@ class Arena(Env):
 
     def state(self) -> dict[str, Any]:
         stacks = {name: s.history for name, s in self._sensors.items() if s.history is not None}
-        return {**self._arrays(), "stacks": stacks, "read": self._read}
+        return {**self._arrays(), "stacks": stacks, "read": self._read, "restart": self._restart_is_due}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         for name, array in self._arrays().items():
             array[:] = state[name]
         for name, history in state["stacks"].items():
             self._sensors[name].history = history.copy()
-        self._read = list(state["read"])
+        self._read, self._restart_is_due = list(state["read"]), state["restart"]
         for name in self._read:  # loads the kernels, as `reset` would have
             self._sensors[name].peek(self.worlds, self._everyone[:0])
 
@@ -122,7 +149,8 @@ class Arena(Env):
         worlds.steps[indices] = 0
         own = task.num_bodies
         for index, rng in zip(indices.tolist(), worlds.seeds[indices, None], strict=True):
-            task.generate(worlds.bodies[index, :own], rng)
+            varied = task.model_copy(update=self._draw_parameters(int(rng[0]))) if self._parameters else task
+            varied.generate(worlds.bodies[index, :own], rng)
         amounts = (variation.colours, variation.textures, variation.lighting)
         if any(amounts) or variation.distractors:
             worlds.looks[indices] = DEFAULT_LOOK
@@ -131,6 +159,15 @@ class Arena(Env):
                 vary_appearance(
                     worlds.bodies[index], worlds.looks[index], worlds.seeds[index], own, wall_tag, amounts
                 )
+
+    def _draw_parameters(self, seed: int) -> dict[str, float]:
+        """Each has a stream of its own, so the rest of a world is the same whatever is sampled."""
+        drawn = {}
+        for name, parameter in self._parameters.items():
+            rng = np.array([seed ^ zlib.crc32(f"{parameter.seed}/{name}".encode()) << 32], np.uint64)
+            low, high = self.task.variable[name]
+            drawn[name] = min(max(parameter.quantile(uniform(rng, 1e-12, 1.0)), low), high)
+        return drawn
 
     def _report(self, sink: Sink, reward: Array, endings: Endings | None) -> Report:
         observations = sink(self.num_agents)

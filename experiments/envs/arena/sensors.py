@@ -53,7 +53,9 @@ class Sensor(ABC):
 class Camera(Sensor):
     def __init__(self, config: CameraConfig) -> None:
         shape = ((1 if config.grayscale else 3) * config.stacks, config.height, config.width)
-        spec = SensorSpec("camera", "image", shape, None, config.field_of_view, config.view_range)
+        spec = SensorSpec(
+            "camera", "image", shape, None, config.field_of_view, config.view_range, config.stacks
+        )
         super().__init__(spec, config.stacks)
         self._lens = (config.field_of_view, config.view_range, config.eye_height)
         self._grey = config.grayscale

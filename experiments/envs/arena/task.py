@@ -1,7 +1,7 @@
 """What a task must say: how a world is laid out, what actions do, and how a step is scored."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ class Task(Settings):
     motion: ClassVar[Motion]
     vector_size: ClassVar[int] = 0
     vector_stacks: ClassVar[int] = 1
+    # The settings that may differ between episodes, with their ranges. Only `generate` may read them.
+    variable: ClassVar[Mapping[str, tuple[float, float]]] = {}
     max_steps: PositiveInt  # decisions before an episode is cut off
 
     @property

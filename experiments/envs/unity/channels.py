@@ -10,6 +10,7 @@ import numpy as np
 
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
+from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import UnityConfig
 
@@ -31,13 +32,24 @@ class Channels:
     def configure(self, config: UnityConfig, seed: int) -> None:
         """Leaves with the next reset."""
         self._engine.set_configuration_parameters(**config.model_dump(include=_ENGINE_KEYS))
-        for name, parameter in config.parameters.items():
+        self.send_parameters(config.parameters, seed)
+
+    def send_parameters(self, parameters: Mapping[str, Parameter], seed: int) -> None:
+        for name, parameter in parameters.items():
             if parameter.sampler_type == "constant":
                 self._parameters.set_float_parameter(name, **parameter.arguments)
                 continue
             own = parameter.seed if parameter.seed >= 0 else zlib.crc32(f"{seed}/{name}".encode()) >> 1
             send = getattr(self._parameters, f"set_{parameter.sampler_type}_sampler_parameters")
             send(name, **parameter.arguments, seed=own)
+
+    def take_outgoing(self) -> bytes:
+        """Parameters that no reset has taken along."""
+        channel = self._parameters
+        messages, channel.message_queue = channel.message_queue, []
+        return b"".join(
+            _FRAME.pack(channel.channel_id.bytes_le, len(message)) + message for message in messages
+        )
 
     def receive(self, content: bytes) -> Stats:
         """Skips a game's own channels. ML-Agents would log each of their messages, and more often every time."""

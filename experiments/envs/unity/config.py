@@ -5,50 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from visenc.errors import suggest
+from visenc.experiments.envs.parameters import Float32, Int32, Parameter
 from visenc.settings import Settings
 
 MAX_PLAYERS = 256
 
 Layout = Literal["hwc", "chw"]
-_Int32 = Annotated[int, Field(ge=-1, lt=2**31)]
-_Float32 = Annotated[float, Field(ge=-3e38, le=3e38)]
-
-# ML-Agents' samplers, with its names and defaults.
-SAMPLERS: dict[str, dict[str, Any]] = {
-    "constant": {"value": 0.0},
-    "uniform": {"min_value": 0.0, "max_value": 1.0},
-    "gaussian": {"mean": 1.0, "st_dev": 1.0},
-    "multirangeuniform": {"intervals": ((0.0, 1.0),)},
-}
-
-
-class Parameter(Settings):
-    """An environment parameter: a number, or a sampler from which Unity draws on every read."""
-
-    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
-    value: _Float32 | None = None
-    min_value: _Float32 | None = None
-    max_value: _Float32 | None = None
-    mean: _Float32 | None = None
-    st_dev: Annotated[_Float32, Field(ge=0)] | None = None
-    intervals: Annotated[tuple[tuple[_Float32, _Float32], ...], Field(min_length=1)] | None = None
-    seed: _Int32 = -1  # -1: follows from the player's seed
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        given = self.model_dump(exclude={"sampler_type", "seed"}, exclude_none=True)
-        return SAMPLERS[self.sampler_type] | given
-
-    @model_validator(mode="after")
-    def _check_arguments(self) -> Self:
-        arguments, known = self.arguments, SAMPLERS[self.sampler_type]
-        for key in arguments.keys() - known.keys():
-            raise ValueError(f"a {self.sampler_type} sampler has no '{key}'. {suggest(key, known)}")
-        ranges = arguments.get("intervals", [(arguments.get("min_value", 0), arguments.get("max_value", 0))])
-        if any(low > high for low, high in ranges):
-            raise ValueError("a range's minimum is above its maximum.")
-        return self
 
 
 class SensorConfig(Settings):
@@ -90,7 +52,7 @@ class UnityConfig(Settings):
     path: str | None
     args: tuple[str, ...]
     num_players: Annotated[int, Field(ge=1, le=MAX_PLAYERS)]
-    num_areas: Annotated[_Int32, Field(ge=1)]
+    num_areas: Annotated[Int32, Field(ge=1)]
     behavior: str | None
     team: int | None
     others: str | dict[str, str] | None
@@ -98,12 +60,12 @@ class UnityConfig(Settings):
     parameters: dict[str, Parameter]
     success_stat: str | None
     reward_scale: PositiveFloat
-    time_scale: Annotated[_Float32, Field(ge=1)]
+    time_scale: Annotated[Float32, Field(ge=1)]
     width: Annotated[int, Field(ge=1, le=16384)]
     height: Annotated[int, Field(ge=1, le=16384)]
-    quality_level: _Int32
-    target_frame_rate: _Int32
-    capture_frame_rate: _Int32
+    quality_level: Int32
+    target_frame_rate: Int32
+    capture_frame_rate: Int32
     no_graphics: bool
     virtual_display: bool
     check_frames: bool
@@ -122,20 +84,13 @@ class UnityConfig(Settings):
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # keeps Windows paths whole
         return list(words)
 
-    @field_validator("parameters", mode="before")
+    @field_validator("parameters")
     @classmethod
-    def _read_numbers(cls, parameters: Any) -> Any:
-        if not isinstance(parameters, dict):
-            return parameters
+    def _check_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
         for name in parameters:
-            if not str(name).isascii():
+            if not name.isascii():
                 raise ValueError(f"Unity takes only ASCII names, not '{name}'.")
-        return {
-            name: given
-            if isinstance(given, dict | Parameter)
-            else {"sampler_type": "constant", "value": given}
-            for name, given in parameters.items()
-        }
+        return parameters
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

@@ -16,7 +16,7 @@ from visenc.experiments.envs.unity.config import SensorConfig
 from visenc.experiments.envs.unity.official import Proto
 
 MAX_BYTES = 2**31
-_BRAIN_OFFSET = 33  # the metadata before it is padded, so that Unity can rewrite it in place
+BRAIN_OFFSET = 33  # the metadata before it is padded, so that Unity can rewrite it in place
 _VERSIONS = (0, 1)
 
 
@@ -39,6 +39,19 @@ class Demo:
     @property
     def done(self) -> Array:
         return np.array([record.agent_info.done for record in self.records], bool)
+
+    @property
+    def decisions(self) -> Array:
+        """The records whose observation was answered."""
+        return (~self.done[:-1]).nonzero()[0]
+
+    def answers(self) -> Actions:
+        """To each of the `decisions`. They lie in the next record."""
+        actions = Actions(*(column[self.decisions + 1] for column in self.actions()))
+        in_range = (actions.discrete >= 0) & (actions.discrete < self.spec.actions.branches)
+        if not (in_range.all() and np.isfinite(actions.continuous).all()):
+            raise VisencError(f"'{self.name}' holds an action that its own behaviour does not have.")
+        return actions
 
     def observations(self, rows: slice = slice(None)) -> Observations:
         infos = [record.agent_info for record in self.records[rows]]
@@ -67,6 +80,18 @@ class Demo:
         return actions
 
 
+def read_demos(path: Path, settings: Mapping[str, SensorConfig] | None = None) -> dict[Path, Demo]:
+    """One file, or all in a folder. Unity's .meta files and macOS's hidden copies are left out."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(
+            file for file in path.iterdir() if file.suffix.lower() == ".demo" and file.name[0] != "."
+        )
+        if not files:
+            raise VisencError(f"The folder {path} holds no .demo file.")
+    return {file: read_demo(file, settings) for file in files}
+
+
 def read_demo(path: Path, settings: Mapping[str, SensorConfig] | None = None) -> Demo:
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -80,8 +105,8 @@ def read_demo(path: Path, settings: Mapping[str, SensorConfig] | None = None) ->
         raise VisencError(f"{path} is a Git LFS pointer, not the recording. Fetch it with: git lfs pull")
     try:
         meta, end = _read_message(official.DemonstrationMeta, content, 0)
-        brain, position = _read_message(official.BrainParameters, content, _BRAIN_OFFSET)
-        recognised = end <= _BRAIN_OFFSET and meta.api_version in _VERSIONS
+        brain, position = _read_message(official.BrainParameters, content, BRAIN_OFFSET)
+        recognised = end <= BRAIN_OFFSET and meta.api_version in _VERSIONS
     except (DecodeError, IndexError):
         recognised = False
     if not recognised:

@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from visenc.encoders.specs import SensorSpec
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Actions, Env, EnvStats, Report, Sink, Split, fresh_arrays
+from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.players import OpenRun, Player, RandomPlayer
 from visenc.experiments.envs.unity.behavior import Behavior, split_name
 from visenc.experiments.envs.unity.channels import Statistics
@@ -36,7 +37,7 @@ class UnityEnv(Env):
         self._drivers: dict[str, Player] = {}
         self._watches: list[FrameWatch] = []
         self._blank: dict[str, Report] = {}  # by camera, the last of its probe
-        self._was_reset = False
+        self._was_reset = self._restart_is_due = False
         self._fleet = Fleet(config, split, seed)
         try:
             self._start()
@@ -69,8 +70,16 @@ class UnityEnv(Env):
                     explain_blank(camera, frames, _PROBE_MESSAGES, self._fleet.folder(keep=True))
                 )
 
+    def check_parameter(self, name: str, parameter: Parameter) -> None:
+        if not name.isascii():
+            raise VisencError(f"Unity takes only ASCII names, not '{name}'.")
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], restart: bool) -> None:
+        self._fleet.set_parameters(parameters)
+        self._restart_is_due |= restart
+
     def reset(self, sink: Sink) -> Report:
-        if self._was_reset:
+        if self._was_reset or self._restart_is_due:
             self._restart_scene()
         report = self._behavior.report(self._held, sink, self._statistics)
         read = [camera for camera in self._cameras if camera.spec.name in report.observations]
@@ -81,6 +90,9 @@ class UnityEnv(Env):
         return report
 
     def step(self, actions: Actions, sink: Sink) -> Report:
+        if self._restart_is_due:
+            self._restart_scene()
+            return self._behavior.report(self._held, sink, self._statistics)
         self._behavior.act(actions)
         for output in self._held:
             output.player.answer(output.reply)
@@ -96,7 +108,7 @@ class UnityEnv(Env):
         stats.warnings += [warning for sensor in self._behavior.sensors for warning in sensor.warnings]
         if self._behavior.has_group_rewards:
             stats.warnings.append(
-                "The scene gives group rewards. PPO learns only from each agent's own reward."
+                "The scene gives group rewards. Only each agent's own reward is learnt from."
             )
         for watch in self._watches:
             watch.add_to(stats)
@@ -140,6 +152,7 @@ class UnityEnv(Env):
             self._statistics = Statistics(self._config.success_stat)
 
     def _restart_scene(self) -> None:
+        self._restart_is_due = False
         self._fleet.reset()
         for behavior in self._behaviors.values():
             for player in self._fleet.players:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -12,6 +13,7 @@ import numpy as np
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Split
+from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.unity import editor
 from visenc.experiments.envs.unity.config import UnityConfig
 from visenc.experiments.envs.unity.link import PortTakenError
@@ -89,6 +91,12 @@ class Fleet:
                 ready = [output for output in ready if output.player in self.players]
             if ready:
                 return ready
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Also for players that are yet to replace one."""
+        self.config = self.config.model_copy(update={"parameters": {**self.config.parameters, **parameters}})
+        for player in self.players:
+            player.reconfigure(self.config)
 
     def reset(self) -> None:
         for player in self.players:

@@ -117,7 +117,17 @@ class UnityPlayer:
         self._holding = False
         if progressed:
             self._waited, self._checked = 0.0, time.monotonic()
+        if outgoing := self._channels.take_outgoing():
+            reply.unity_input.rl_input.side_channel = outgoing
         self.link.answer(reply)
+
+    def reconfigure(self, config: UnityConfig) -> None:
+        """Parameters that have changed leave with the next answer."""
+        changed = {
+            name: new for name, new in config.parameters.items() if self.config.parameters.get(name) != new
+        }
+        self._channels.send_parameters(changed, self.seed)
+        self.config = config
 
     def reset(self) -> None:
         """Now, or in answer to the message that is on its way."""

@@ -16,6 +16,8 @@ Tree = dict[str, Any]
 _HYPERPARAMETERS = {
     *("batch_size", "buffer_size", "learning_rate", "learning_rate_schedule", "num_epoch"),
     *("beta", "beta_schedule", "epsilon", "epsilon_schedule", "lambd"),
+    *("buffer_init_steps", "tau", "steps_per_update", "save_replay_buffer", "init_entcoef"),
+    "reward_signal_steps_per_update",
 }
 _NETWORK = {"normalize", "hidden_units", "num_layers", "vis_encode_type"}
 _MEMORY = ("sequence_length", "memory_size")

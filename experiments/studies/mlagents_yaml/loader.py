@@ -8,6 +8,7 @@ from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import ConfigCompositionException
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from visenc.errors import VisencError
@@ -21,7 +22,13 @@ class TrainerYamlLoader(ConfigLoaderImpl):
         self, config_name: str | None, overrides: list[str], *args: Any, **kwargs: Any
     ) -> DictConfig:
         load = functools.partial(super().load_configuration, config_name)
-        config = load(overrides, *args, **kwargs)
+        try:
+            config = load(overrides, *args, **kwargs)
+        except ConfigCompositionException:
+            # An override may be of a trainer or an aid that only the file turns on.
+            config = load([o for o in overrides if not o.startswith(("trainer.", "aids."))], *args, **kwargs)
+            if config.get("mlagents_config") is None:
+                raise
         if config.get("mlagents_config") is None:
             return config
         path = Path(str(config.mlagents_config)).expanduser()
@@ -34,15 +41,16 @@ class TrainerYamlLoader(ConfigLoaderImpl):
             path, behavior if behavior is None else str(behavior), None if is_unity else str(config.env.name)
         )
         if not is_unity:
-            _leave_out_unity(translation)
+            _leave_out_unity(translation, config.env.kind)
         encoder = translation.settings.pop("encoder", None)
-        if encoder and "encoder" not in typed:
-            if encoder not in self.get_group_options("encoder"):
-                translation.refused[f"vis_encode_type: {encoder}"] = (
-                    "there is no such encoder; pick one with encoder="
-                )
-            else:
-                config = load([f"encoder={encoder}", *overrides], *args, **kwargs)
+        if encoder and "encoder" not in typed and encoder not in self.get_group_options("encoder"):
+            translation.refused[f"vis_encode_type: {encoder}"] = (
+                "there is no such encoder; pick one with encoder="
+            )
+        if "trainer" in typed and config.trainer.kind != translation.trainer:
+            translation.refused[f"trainer_type: {translation.trainer}"] = (
+                f"the command asks for {config.trainer.kind}"
+            )
         if translation.refused:
             lines = [f"  {key}: {reason}" for key, reason in translation.refused.items()]
             raise VisencError(
@@ -54,6 +62,13 @@ class TrainerYamlLoader(ConfigLoaderImpl):
                 )
                 + "\nRemove or correct them to train without."
             )
+        groups = {
+            "encoder": encoder,
+            "trainer": translation.trainer,
+            "aids": translation.aids and f"[{','.join(translation.aids)}]",
+        }
+        chosen = [f"{group}={option}" for group, option in groups.items() if option and group not in typed]
+        config = load([*chosen, *overrides], *args, **kwargs)
         _merge(translation, config, typed)
         if translation.no_effect:
             lines = [f"  {key}: {reason}" for key, reason in translation.no_effect.items()]
@@ -61,9 +76,9 @@ class TrainerYamlLoader(ConfigLoaderImpl):
         return config
 
 
-def _leave_out_unity(translation: Translation) -> None:
-    if translation.parameters:
-        translation.refused["environment_parameters"] = "they need env=unity"
+def _leave_out_unity(translation: Translation, kind: str) -> None:
+    if translation.parameters and kind != "arena":
+        translation.refused["environment_parameters"] = "they need env=unity or an arena task"
     if "env.path" in translation.settings:
         translation.refused["env_settings.env_path"] = "it needs env=unity"
     for key in [key for key in translation.settings if key.startswith("env.")]:
@@ -80,8 +95,12 @@ def _merge(translation: Translation, config: DictConfig, typed: set[str]) -> Non
     if "env.behavior" in settings and config.env.behavior is not None:
         del settings["env.behavior"]
     for key, value in settings.items():
-        if key not in typed:
+        # `aids=` on the command line says which aids are on. The file still sets those.
+        if key not in typed and (not key.startswith("aids.") or key.split(".")[1] in config.aids):
             OmegaConf.update(config, key, _literal(value), merge=False)
+    if translation.curriculum and "aids" not in typed:
+        with open_dict(config):
+            config.aids.curriculum = _literal(translation.curriculum)
     if translation.parameters:
         own = OmegaConf.to_container(config.env.parameters)
         assert isinstance(own, dict)
@@ -97,6 +116,8 @@ def _merge(translation: Translation, config: DictConfig, typed: set[str]) -> Non
 
 def _literal(value: Any) -> Any:
     """Text from the file stays text, even if it looks like an interpolation."""
+    if isinstance(value, dict):
+        return {key: _literal(entry) for key, entry in value.items()}
     if isinstance(value, list):
         return [_literal(entry) for entry in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

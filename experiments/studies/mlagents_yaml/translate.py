@@ -6,24 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from visenc.errors import VisencError, suggest
-from visenc.experiments.envs.unity.config import SAMPLERS
 from visenc.experiments.studies.mlagents_yaml import keys
 from visenc.experiments.studies.mlagents_yaml.document import (
     Tree,
     merged,
-    number,
     read_document,
     section,
     unflatten,
-    whole,
     word,
 )
+from visenc.experiments.studies.mlagents_yaml.parameters import read_parameters
+
+# Keys that are taken out of their section before its rules are applied.
+_TAKEN = {
+    "": ["trainer_type", "behavioral_cloning"],
+    "network_settings.": ["memory"],
+    "reward_signals.": list(keys.SIGNALS),
+}
 
 
 @dataclass
 class Translation:
     settings: dict[str, Any] = field(default_factory=dict)  # by our dotted key; `encoder` names an option
     parameters: dict[str, Any] = field(default_factory=dict)  # for env.parameters; a name may hold dots
+    curriculum: dict[str, Any] = field(default_factory=dict)  # for aids.curriculum, likewise
+    trainer: str = "ppo"
+    aids: dict[str, None] = field(default_factory=dict)  # the options of `aids` that are on, in order
     no_effect: dict[str, str] = field(default_factory=dict)  # by the file's key, the reason
     refused: dict[str, str] = field(default_factory=dict)
 
@@ -31,19 +39,23 @@ class Translation:
 def translate(path: Path, behavior: str | None, task: str | None = None) -> Translation:
     """`behavior` is the user's choice. For a task that is not Unity's, its name picks among several."""
     top, repeated = read_document(path)
-    result = Translation(dict(keys.FIXED))
+    result = Translation()
     result.no_effect |= dict.fromkeys(repeated, "it is given twice, and as in ML-Agents only the last counts")
     try:
-        _behavior(_pick(top, behavior, task, result), result)
-        _parameters(section(top.pop("environment_parameters", None), "environment_parameters"), result)
+        name, block = _pick(top, behavior, task, result)
+        _behavior(block, result)
+        result.parameters, result.curriculum, notes = read_parameters(
+            top.pop("environment_parameters", None), name
+        )
+        result.no_effect |= notes
         _apply(keys.TOP, top, "", result, handled=("behaviors", "default_settings", "environment_parameters"))
     except VisencError as error:
         raise VisencError(f"{path}: {error}") from None
     return result
 
 
-def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) -> Tree:
-    """Takes the behaviours out of `top`, and returns the chosen one in today's form."""
+def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) -> tuple[str | None, Tree]:
+    """Takes the behaviours out of `top`, and returns the chosen one's name and its settings in today's form."""
     behaviors = section(top.pop("behaviors", None), "behaviors")
     shared, flat_default = top.pop("default_settings", None), top.pop("flat_default", None)
     flat_default = behaviors.pop("default", flat_default)
@@ -70,7 +82,7 @@ def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) 
     own = section(behaviors.get(name or ""), f"behaviors.{name}")
     block, unused = unflatten(section(flat_default, "default") | own)
     result.no_effect |= dict.fromkeys(unused, "its switch is off")
-    return merged(section(shared, "default_settings"), block)
+    return name, merged(section(shared, "default_settings"), block)
 
 
 def _letters(name: str) -> str:
@@ -79,22 +91,42 @@ def _letters(name: str) -> str:
 
 def _behavior(block: Tree, result: Translation) -> None:
     trainer = word(block.pop("trainer_type", "ppo"), "trainer_type")
-    if trainer != "ppo":
-        result.refused[f"trainer_type: {trainer}"] = "only ppo is supported"
-        # Its own hyperparameters would only be listed as unknown.
-        block = {
-            key: value for key, value in block.items() if key in keys.BEHAVIOR and key != "hyperparameters"
-        }
+    if trainer not in keys.TRAINERS:
+        result.refused[f"trainer_type: {trainer}"] = "only ppo and sac are supported"
+        block.pop("hyperparameters", None)  # its own would only be listed as unknown
+        trainer = "ppo"
+    result.trainer = trainer
+    result.settings |= keys.FIXED[trainer]
     network = block["network_settings"] = section(block.get("network_settings"), "network_settings")
     memory = network.pop("memory", None)
     result.settings["network.memory"] = None if memory is None else "lstm"
     if memory is not None:
         _apply(keys.MEMORY, memory, "network_settings.memory.", result)
-    if block.get("reward_signals") is not None and "extrinsic" not in section(
-        block["reward_signals"], "reward_signals"
-    ):
-        result.refused["reward_signals"] = "without 'extrinsic' there is no reward to learn from"
-    _apply(keys.BEHAVIOR, block, "", result)
+    for name in ("pretraining", "behavioral_cloning"):  # the first was its name up to release 0.12
+        if not _is_off(cloning := block.pop(name, None)):
+            result.aids["behavioral_cloning"] = None
+            _apply(keys.CLONING, cloning, f"{name}.", result)
+    named = block.get("reward_signals")
+    signals = block["reward_signals"] = section(named, "reward_signals")
+    for name, rules in keys.SIGNALS.items():
+        # One that is merely named is on, with its defaults.
+        if name in signals and ((given := signals.pop(name)) is None or not _is_off(given)):
+            signal = section(given, f"reward_signals.{name}")
+            if signal.get("network_settings") is None and signal.get("encoding_size") is not None:
+                signal["network_settings"] = {"hidden_units": signal.pop("encoding_size")}
+            result.aids[name] = None
+            _apply(rules, signal, f"reward_signals.{name}.", result)
+    _apply(keys.BEHAVIOR | keys.TRAINERS[trainer], block, "", result)
+    if named is not None and "extrinsic" not in signals:
+        result.settings["trainer.reward_strength"] = 0.0
+        if not result.aids:
+            result.refused["reward_signals"] = (
+                "without 'extrinsic' or another signal there is nothing to learn from"
+            )
+
+
+def _is_off(value: Any) -> bool:
+    return value is None or str(value).lower() == "false"
 
 
 def _apply(
@@ -103,11 +135,7 @@ def _apply(
     given = section(node, where.rstrip("."))
     for key in given:
         if key not in rules:
-            known = [
-                *rules,
-                *handled,
-                *{"": ["trainer_type"], "network_settings.": ["memory"]}.get(where, []),
-            ]
+            known = [*rules, *handled, *_TAKEN.get(where, [])]
             home = [name for name, inner in rules.items() if isinstance(inner, dict) and key in inner]
             hint = f"It belongs under '{home[0]}:'." if home else suggest(key, known)
             result.refused[where + key] = f"unknown key. {hint}"
@@ -123,40 +151,5 @@ def _apply(
                 result.settings[rule.key] = setting
         elif isinstance(rule, keys.NoEffect) and key in given:
             result.no_effect[where + key] = rule.reason
-        elif isinstance(rule, keys.Refused) and key in given:
-            # A reward signal that is merely named is on, with its defaults.
-            off = str(value).lower() == "false" or (value is None and where != "reward_signals.")
-            if not off:
-                result.refused[where + key] = rule.reason
-
-
-def _parameters(parameters: Tree, result: Translation) -> None:
-    for name, given in parameters.items():
-        where = f"environment_parameters.{name}"
-        if isinstance(given, dict) and "curriculum" in given:
-            # A dumped configuration.yaml writes every parameter as a curriculum of one lesson.
-            lessons = given["curriculum"]
-            if not isinstance(lessons, list) or len(lessons) != 1 or len(given) != 1:
-                result.refused[f"{where}.curriculum"] = "curricula are not supported"
-                continue
-            given = section(lessons[0], f"{where}.curriculum").get("value")
-        result.parameters[name] = _sampler(given, where) if isinstance(given, dict) else number(given, where)
-
-
-def _sampler(given: Tree, where: str) -> Tree:
-    for key in given.keys() - {"sampler_type", "sampler_parameters"}:
-        raise VisencError(
-            f"{where} has an unknown key '{key}'. {suggest(key, ['sampler_type', 'sampler_parameters'])}"
-        )
-    kind = word(given.get("sampler_type"), f"{where}.sampler_type")
-    if kind not in SAMPLERS:
-        raise VisencError(f"{where} has an unknown sampler '{kind}'. {suggest(kind, SAMPLERS)}")
-    sampler: Tree = {"sampler_type": kind}
-    for key, value in section(given.get("sampler_parameters"), f"{where}.sampler_parameters").items():
-        if key != "intervals":
-            sampler[key] = (whole if key == "seed" else number)(value, f"{where}.{key}")
-        elif isinstance(value, list) and all(isinstance(pair, list) for pair in value):
-            sampler[key] = [[number(end, f"{where}.intervals") for end in pair] for pair in value]
-        else:
-            raise VisencError(f"{where}.intervals should be a list of pairs, such as [[7, 10], [15, 20]].")
-    return sampler
+        elif isinstance(rule, keys.Refused) and not _is_off(value):
+            result.refused[where + key] = rule.reason

@@ -7,12 +7,12 @@ from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.env import world_seeds
 from visenc.experiments.envs.arena.steering import FORWARD, RIGHT, WAIT
 from visenc.experiments.envs.arena.task import discrete
-from visenc.experiments.envs.arena.tasks import hallway, push_block, ramp, seek, switches
+from visenc.experiments.envs.arena.tasks import hallway, push_block, pyramids, ramp, seek, switches
 from visenc.experiments.envs.interface import fresh_arrays
 from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.evaluation import RandomPlayer, ScriptedPlayer, evaluate
 
-TASKS = ["seek", "push_block", "hallway", "track", "switches", "ramp"]
+TASKS = ["seek", "push_block", "hallway", "track", "switches", "ramp", "pyramids"]
 NOTHING = fresh_arrays(())
 VARIED = [f"env.variation.{key}" for key in ("colours=1", "textures=1", "lighting=1", "distractors=6")]
 
@@ -231,3 +231,16 @@ def test_ray_noise_has_the_size_asked_for():
 def test_a_tasks_settings_are_checked(override, message):
     with pytest.raises(VisencError, match=message):
         started("seek", override)
+
+
+def test_pyramids_pays_only_for_the_brick_which_takes_the_switch_and_a_push():
+    env = started("pyramids")
+    bodies, stages, rewards = env.worlds.bodies[0], [], []
+    while not (report := env.step(env.scripted_actions(), NOTHING)).endings:
+        brick = bodies[pyramids.BRICK]
+        stages.append((env.task.vector(env.worlds)[0, 0], brick["form"] != w.ABSENT, brick["y"] > 0))
+        rewards.append(report.reward[0])
+    assert list(dict.fromkeys(stages)) == [(0, False, False), (1, True, True), (1, True, False)]
+    assert set(rewards) == {np.float32(-0.001)}
+    assert report.endings.reward[0] == pytest.approx(1.999)
+    assert [sensor.shape for sensor in env.spec.sensors[1:]] == [(56,)] * 3 + [(4,)]

@@ -1,23 +1,20 @@
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import SHARED, needs_shared
 from unity_support import CAMERA, RAYS
 from visenc import VisencError
-from visenc.encoders import ActionSpec
+from visenc.encoders import ActionSpec, SensorSpec
+from visenc.experiments.envs.interface import EnvSpec
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.demo import read_demo
+from visenc.experiments.envs.unity.demo_writer import agent_info, delimited, demo_bytes, demo_record
 from visenc.experiments.envs.unity.stand_in import wire
-
-
-def delimited(message):
-    content, prefix = message.SerializeToString(), b""
-    length = len(content)
-    while length > 127:
-        prefix, length = prefix + bytes([length & 127 | 128]), length >> 7
-    return prefix + bytes([length]) + content
 
 
 def recording(steps=3):
@@ -78,3 +75,62 @@ def test_unitys_own_recordings(name, steps, shapes, actions):
     chosen = demo.actions().discrete
     assert chosen.shape == (steps, len(actions.branches))
     assert (chosen < actions.branches).all()
+
+
+@given(
+    st.integers(1, 7),
+    st.integers(1, 9),
+    st.integers(0, 2),
+    st.lists(st.integers(1, 4), max_size=2),
+    st.integers(1, 5),
+)
+def test_what_is_written_is_read_back(channels, side, continuous, branches, count):
+    rng, sensors = np.random.default_rng(side), (SensorSpec("eye", "image", (channels, side, 3)), RAYS)
+    spec = EnvSpec(sensors, ActionSpec(continuous, (*branches, 2)))
+    seen = {s.name: rng.integers(256, size=(count, *s.stored_shape)).astype(s.stored_dtype) for s in sensors}
+    actions = (
+        rng.random((count, continuous), np.float32),
+        rng.integers(spec.actions.branches, size=(count, len(branches) + 1)),
+    )
+    infos = [
+        agent_info(spec, {name: values[row] for name, values in seen.items()}, None) for row in range(count)
+    ]
+    Path("a.demo").write_bytes(demo_bytes("é" * 40, spec, [list(map(demo_record, infos, *actions))]))
+    demo = read_demo(Path("a.demo"))
+    assert demo.spec == spec
+    np.testing.assert_equal((demo.observations(), tuple(demo.actions())), (seen, actions))
+
+
+def read_whole(content):
+    Path("a.demo").write_bytes(content)
+    demo = read_demo(Path("a.demo"))
+    return demo.observations(), demo.answers()
+
+
+@given(st.integers(0, len(recording()) - 13))  # the last 12 bytes are the stray metadata
+def test_a_file_cut_anywhere_is_refused(length):
+    with pytest.raises(VisencError, match=r"not an ML-Agents recording|cut short"):
+        read_whole(recording()[:length])
+
+
+def test_any_damaged_byte_is_harmless_or_explained():
+    whole, read = recording(), 0
+    for place in range(len(whole)):
+        for flipped in (1, 0x80):
+            with suppress(VisencError):  # and no other error
+                read_whole(whole[:place] + bytes([whole[place] ^ flipped]) + whole[place + 1 :])
+                read += 1
+    assert 0 < read < len(whole)
+
+
+@needs_shared
+def test_in_unitys_old_recordings_too_a_record_holds_the_action_that_led_to_it():
+    demo = read_demo(SHARED / "unity" / "recordings" / "ExpertPushBlock.demo")
+    distances = demo.observations()["obs_0"].reshape(-1, 3, 7, 5)[:, -1, :, -1]
+    rows, actions = demo.decisions[~demo.done[demo.decisions + 1]], demo.actions().discrete[:, 0]
+    change = np.sign(distances[rows + 1] - distances[rows])
+
+    def explained(chosen):
+        return 1 - np.linalg.lstsq(np.eye(7)[chosen], change)[1].sum() / (len(rows) * change.var(0).sum())
+
+    assert explained(actions[rows + 1]) > 1.5 * explained(actions[rows])

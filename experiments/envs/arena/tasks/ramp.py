@@ -4,7 +4,11 @@ From the floor, the camera sees which platform has the ball. A level ray fan pas
 """
 
 import math
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
 
 from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.jit import kernel
@@ -25,6 +29,9 @@ class Ramp(Task):
     """The agent's `memo` is its height after the last step."""
 
     motion: ClassVar[Motion] = Motion(speed=9.0, turn_degrees=200.0)
+    variable: ClassVar[Mapping[str, tuple[float, float]]] = {"head_start": (0, 1)}
+
+    head_start: Annotated[float, Field(ge=0, le=1)]  # the share of the way to the ramp's top that is given
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -35,7 +42,7 @@ class Ramp(Task):
         return GOAL + 1
 
     def generate(self, bodies: Array, rng: Array) -> None:
-        _generate(bodies, rng)
+        _generate(bodies, rng, self.head_start)
 
     def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
         success = worlds.bodies["touched"][:, GOAL].copy()
@@ -67,7 +74,7 @@ def _build_tower(platform: w.Body, ramp: w.Body, heading: float, right: float) -
 
 
 @kernel
-def _generate(bodies: Array, rng: Array) -> None:
+def _generate(bodies: Array, rng: Array, head_start: float) -> None:
     w.build_room(bodies[1:], ROOM, ROOM, 4.0, WALL_TAG)
     heading, side = w.uniform(rng, 0.0, math.tau), 1.0 if w.randint(rng, 2) else -1.0
     _build_tower(bodies[PLATFORM], bodies[RAMP], heading, side * APART / 2)
@@ -77,8 +84,15 @@ def _generate(bodies: Array, rng: Array) -> None:
     w.paint(goal, GOAL_TAG, (0.15, 0.9, 0.25), w.PLAIN)
     goal.x, goal.z = _beside(platform, w.uniform(rng, -0.7, 0.7), w.uniform(rng, -0.7, 0.7))
     goal.y = HEIGHT
-    x, z = _beside(platform, -side * APART / 2 + w.uniform(rng, -1.0, 1.0), w.uniform(rng, -2.0, 2.0))
+    right, ahead = -side * APART / 2 + w.uniform(rng, -1.0, 1.0), w.uniform(rng, -2.0, 2.0)
+    # The way up: along the ramp, round to its foot, then to its top.
+    shares, turning = (0.0, 0.4, 0.6, 1.0), -DECK / 2 - SLOPE - 1.0
+    right = np.interp(head_start, shares, (right, right, 0.0, 0.0))
+    ahead = np.interp(head_start, shares, (ahead, turning, turning, -DECK / 2))
+    x, z = _beside(platform, right, ahead)
     w.place_agent(bodies, x, z, w.uniform(rng, 0.0, math.tau))
+    if head_start > shares[2]:
+        bodies[0].y = bodies[0].memo = w.top_at(bodies[RAMP], x, z)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Reach the green ball. Red balls end the episode too, and crates and pillars stand in the way."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -20,6 +21,7 @@ STEP_COST = 0.01
 
 class Seek(Task):
     motion: ClassVar[Motion] = Motion(speed=7.0, turn_degrees=200.0)
+    variable: ClassVar[Mapping[str, tuple[float, float]]] = {"size": (6, 200)}
 
     size: Annotated[float, Field(ge=6, le=200)]
     bad: Annotated[int, Field(ge=0, le=100)]

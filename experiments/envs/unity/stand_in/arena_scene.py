@@ -7,6 +7,7 @@ from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.arena.config import ArenaConfig
 from visenc.experiments.envs.arena.env import Arena
 from visenc.experiments.envs.interface import Actions, EnvSpec, Report, fresh_arrays
+from visenc.experiments.envs.parameters import SAMPLERS, Parameter
 from visenc.experiments.envs.unity.stand_in.scene import Received, Record, Scene, Step
 
 SUCCESS_STAT = "Success"
@@ -14,23 +15,32 @@ _UNITY_NAMES = {"image": "CameraSensor", "rays": "RayPerceptionSensor", "vector"
 
 
 class ArenaScene(Scene):
-    def __init__(self, config: ArenaConfig, kinds: Sequence[str], received: Received) -> None:
-        self.seed = received.seed % 2**32
+    def __init__(
+        self, config: ArenaConfig, kinds: Sequence[str], received: Received, behavior: str | None = None
+    ) -> None:
+        self.seed, self._received = received.seed % 2**32, received
         count = config.num_worlds * max(received.num_areas, 1)
         self._arena = Arena(config.model_copy(update={"num_worlds": count}), "train", self.seed)
         self._sensors = [sensor for sensor in self._arena.spec.sensors if sensor.kind in kinds]
         self._sink = fresh_arrays(self._sensors)
-        self._name = config.name.title().replace("_", "") + "?team=0"
+        self._name = (behavior or config.name.title().replace("_", "")) + "?team=0"
         self.behaviors = {
             self._name: EnvSpec(tuple(map(self._renamed, self._sensors)), self._arena.spec.actions)
         }
 
     def reset(self) -> Step:
+        self._read_parameters()
         return self._step(self._arena.reset(self._sink))
 
     def step(self, actions: Mapping[str, Actions]) -> Step:
+        self._read_parameters()
         continuous, discrete = actions[self._name]
         return self._step(self._arena.step(Actions(continuous.clip(-1, 1), discrete), self._sink))
+
+    def _read_parameters(self) -> None:
+        """As a scene does, it reads those that it knows and ignores the rest."""
+        for name in self._received.parameters.keys() & self._arena.task.variable.keys():
+            self._arena.set_parameters({name: _as_parameter(self._received.parameters[name])}, restart=False)
 
     def _renamed(self, sensor: SensorSpec) -> SensorSpec:
         alike = [other for other in self._sensors if other.kind == sensor.kind]
@@ -53,3 +63,13 @@ class ArenaScene(Scene):
             forbidden = () if report.allowed is None else (~report.allowed[agent]).tolist()
             records.append(Record(agent, seen[agent], reward, forbidden=forbidden))
         return Step({self._name: records}, stats)
+
+
+def _as_parameter(received: float | tuple[str, int, list[float]]) -> Parameter:
+    if not isinstance(received, tuple):
+        return Parameter.model_validate(received)
+    kind, seed, numbers = received
+    values = [list(zip(numbers[::2], numbers[1::2], strict=True))] if kind == "multirangeuniform" else numbers
+    return Parameter.model_validate(
+        {"sampler_type": kind, "seed": seed, **dict(zip(SAMPLERS[kind], values, strict=True))}
+    )

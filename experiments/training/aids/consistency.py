@@ -11,6 +11,22 @@ from torch import Tensor
 
 from visenc.encoders.distribution import ActionDistribution
 from visenc.encoders.policy import PolicyOutput
+from visenc.experiments.training.aids.interface import Aid, Answer, Workshop
+
+
+class Consistency(Aid):
+    name = "consistency"
+
+    def __init__(self, workshop: Workshop) -> None:
+        super().__init__()
+        self._actor, self._config = workshop.actor, workshop.config.trainer
+
+    def policy_loss(self, answer: Answer) -> Tensor:
+        with self._actor.autocast():
+            shifted = self._actor.policy(
+                shift_images(answer.observations, self._config.random_shift), *answer.context
+            )
+        return self._config.consistency_weight * inconsistency(answer.output, shifted)
 
 
 def shift_images(observations: Mapping[str, Tensor], pixels: int) -> dict[str, Tensor]:
@@ -33,7 +49,7 @@ def shift_images(observations: Mapping[str, Tensor], pixels: int) -> dict[str, T
 
 
 def divergence(target: ActionDistribution, moved: ActionDistribution) -> Tensor:
-    """[B]: KL(target, moved) for two answers of one policy, which share their deviation."""
+    """[B]: KL(target, moved) for two answers of one policy, taken to share their deviation."""
     log_probs = target.log_probs.detach()
     discrete = (log_probs.exp() * (log_probs - moved.log_probs)).sum(1)
     distance = (moved.mean - target.mean.detach()) / target.log_std.detach().exp()

@@ -1,0 +1,10 @@
+# A reward for observations that are new.
+rnd:
+  strength: 0.01
+  gamma: 0.99
+  learning_rate: 1.0e-4
+  network_settings:
+    hidden_units: 128
+    num_layers: 1  # after the encoders
+    normalize: false
+    vis_encode_type: null  # null: the arm's encoder; or one of ML-Agents' five

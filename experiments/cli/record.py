@@ -1,0 +1,48 @@
+"""`visenc record`: demonstrations by a task's scripted solver or by a trained run."""
+
+import argparse
+from pathlib import Path
+
+from visenc.errors import VisencError
+
+MAX_EPISODES = 100_000
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "visenc record",
+        description="Write a .demo file with every sensor, so that all arms learn from the same episodes.",
+    )
+    parser.add_argument("file", type=Path, metavar="FILE.demo")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="the environment and seed, as for visenc train"
+    )
+    parser.add_argument(
+        "--episodes", type=int, default=64, help="rounded up to the same number for each agent (default: 64)"
+    )
+    parser.add_argument("--run", type=Path, help="play as this run does, by default in its own environment")
+    parser.add_argument("--trust", action="store_true", help="allow the run to name code outside visenc")
+    parser.add_argument("--config-dir", "-cd", type=Path, help="a folder of your own configs")
+    args = parser.parse_intermixed_args(arguments)
+    if args.file.suffix != ".demo":
+        raise VisencError(f"The first argument is the file to write, and must end in .demo; got {args.file}.")
+    if args.file.exists():
+        raise VisencError(f"{args.file} exists, and was left as it is. Remove it, or choose another name.")
+    if not 1 <= args.episodes <= MAX_EPISODES:
+        raise VisencError(f"--episodes must be from 1 to {MAX_EPISODES:,}.")
+
+    from visenc.experiments.studies.composer import Composer
+    from visenc.experiments.studies.rescoring import settings_to_play
+    from visenc.experiments.training.demonstrate import record_demo
+    from visenc.experiments.training.progress import score_text
+    from visenc.experiments.training.run_folder import RunFolder
+    from visenc.experiments.training.trained import load_run
+
+    composer = Composer(args.config_dir)
+    if run := args.run and load_run(args.run, args.trust):
+        config = settings_to_play(RunFolder(args.run), args.overrides, composer, args.trust)
+    else:
+        config = composer.run_config(args.overrides)
+    score = record_demo(args.file, config, args.episodes, run)
+    print(f"{args.file}: {score['steps']:,} steps, {score_text(score)}")
+    return 0

@@ -1,0 +1,1 @@
+"""Learning aids: each is one module behind `interface.Aid`, and works with every trainer."""

@@ -1,0 +1,66 @@
+"""The intrinsic curiosity module (Pathak et al., 2017), at ML-Agents' scales."""
+
+import torch
+from torch import Tensor
+
+from visenc.encoders.distribution import ActionDistribution
+from visenc.experiments.training.aids.config import SignalConfig
+from visenc.experiments.training.aids.interface import Aid, Experience, Workshop
+from visenc.experiments.training.aids.networks import Reader, dense_flops, imitation_error, small_network
+from visenc.experiments.training.transitions import Transitions
+
+_HIDDEN = 256
+_FORWARD_WEIGHT, _INVERSE_WEIGHT = 2.0, 8.0
+
+
+class Curiosity(Aid):
+    """Pays for a poor forecast of the next features. They are learnt by telling which action lay between two."""
+
+    name, endless = "curiosity", True
+
+    def __init__(self, config: SignalConfig, workshop: Workshop) -> None:
+        super().__init__()
+        self.signal = self._config = config
+        self._actions = actions = workshop.actor.policy.actions
+        width, action_size = config.network_settings.hidden_units, actions.continuous + actions.choices
+        self.reader = Reader(workshop, config.network_settings, self.name)
+        self.inverse = small_network(2 * width, _HIDDEN, action_size)
+        self.forecast = small_network(width + action_size, _HIDDEN, width)
+        work, flops = workshop.config.trainer.workload, 2 * self.reader.flops + dense_flops(self.forecast)
+        self.flops_per_step = work.rewarded * flops + 3 * work.signal_learnt * (
+            flops + dense_flops(self.inverse)
+        )
+
+    def rewards(self, batch: Transitions) -> Tensor:
+        surprise = self._surprise(batch, *self._features(batch))
+        # No observation follows a true ending. It gets the average, so that ending is neither sought nor shunned.
+        surprise = torch.where(batch.goes_on > 0, surprise, _mean_of_continuing(surprise, batch))
+        rewards = (self._config.strength * surprise).clamp(max=1.0)
+        self.note(reward=rewards)
+        return rewards
+
+    def learn(self, experience: Experience) -> None:
+        for batch in experience.batches():
+            now, then = self._features(batch)
+            mean, logits = self.inverse(torch.cat([now, then], 1)).split(
+                [self._actions.continuous, self._actions.choices], 1
+            )
+            guess = ActionDistribution.from_outputs(self._actions, mean, mean, logits, None)
+            inverse = _mean_of_continuing(imitation_error(guess, batch.continuous, batch.chosen), batch)
+            forward = _mean_of_continuing(self._surprise(batch, now, then), batch)
+            (_FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse).backward()
+            self.optimizer.step(self._config.learning_rate)
+            self.note(forward_loss=forward, inverse_loss=inverse)
+
+    def _features(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+        return self.reader(batch.observations, len(batch)), self.reader(
+            batch.following.observations, len(batch)
+        )
+
+    def _surprise(self, batch: Transitions, now: Tensor, then: Tensor) -> Tensor:
+        error: Tensor = self.forecast(torch.cat([now, batch.actions], 1)) - then
+        return 0.5 * error.square().sum(1)
+
+
+def _mean_of_continuing(values: Tensor, batch: Transitions) -> Tensor:
+    return (values * batch.goes_on).sum() / batch.goes_on.sum().clamp(min=1)

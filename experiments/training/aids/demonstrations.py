@@ -1,0 +1,89 @@
+"""Recordings as rows that the aids can learn from, with the arm's sensors only."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from visenc.encoders.distribution import from_unit_range
+from visenc.encoders.specs import SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import EnvSpec, fresh_arrays
+from visenc.experiments.envs.unity.demo import Demo, read_demos
+from visenc.experiments.training.aids.interface import Workshop
+from visenc.experiments.training.hardware import free_memory
+from visenc.experiments.training.rollout import NONE, Rollout, row_type
+from visenc.experiments.training.transitions import Transitions
+
+_DECODED_AT_ONCE = 1024
+
+
+class Demonstrations:
+    """`decisions` are the rows of `store` whose action is known."""
+
+    def __init__(self, path: str, workshop: Workshop) -> None:
+        env, actor = workshop.config.env, workshop.actor
+        self._policy = policy = actor.policy
+        demos = read_demos(Path(path).expanduser(), env.sensors if env.kind == "unity" else None)
+        count = sum(len(demo.records) for demo in demos.values())
+        if (needed := count * workshop.costs.stored_bytes) > free_memory(actor.device):
+            raise VisencError(
+                f"The {count:,} steps in {path} need {needed / 1e9:.1f} GB, more than is free. Use fewer."
+            )
+        self.store = Rollout(
+            policy.sensors, row_type(policy.actions, policy.state_size), count, actor.device, actor.cache
+        )
+        decisions = []
+        for file, demo in demos.items():
+            decisions.append(self.store.size + demo.decisions)
+            try:
+                self._add(demo, workshop.env.spec)
+            except VisencError as error:
+                raise VisencError(f"{file} does not fit this environment. {error}") from None
+        self.decisions = np.concatenate(decisions)
+        if not len(self.decisions):
+            raise VisencError(f"{path} holds no observation that is followed by an action.")
+        self.description = f"{len(self.decisions):,} demonstrated steps from {path}"
+
+    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
+        return Transitions(self.store, rng.choice(self.decisions, count), self._policy)
+
+    def _add(self, demo: Demo, env: EnvSpec) -> None:
+        if demo.spec.actions != env.actions:
+            raise VisencError(f"It acts with {demo.spec.actions}, and the environment with {env.actions}.")
+        sources = {s.name: _counterpart(s, env.sensors, demo.spec.sensors) for s in self._policy.sensors}
+        first, infos = self.store.size, [record.agent_info for record in demo.records]
+        for start in range(0, len(infos), _DECODED_AT_ONCE):
+            part = infos[start : start + _DECODED_AT_ONCE]
+            decoded = fresh_arrays(list(sources.values()))(len(part))
+            demo.behavior.decode(part, decoded)
+            if not all(np.isfinite(values).all() for values in decoded.values()):
+                raise VisencError("An observation holds NaN or infinity.")
+            self.store.append(len(part), {name: decoded[source.name] for name, source in sources.items()})
+
+        rows, asked, answers = self.store.rows[first : self.store.size], demo.decisions, demo.answers()
+        ended = np.array([info.done and not info.max_step_reached for info in infos])
+        rows["next"][asked] = np.where(ended[asked + 1], NONE, first + asked + 1)
+        rows["discrete"][asked] = answers.discrete
+        rows["continuous"][asked] = from_unit_range(
+            torch.from_numpy(answers.continuous), self._policy.squashed
+        ).numpy()
+        if (allowed := demo.behavior.allowed(infos)) is not None:
+            # A person at the keyboard is not held to the mask, and what they did must have a chance.
+            rows["allowed"] = allowed
+            rows["allowed"][asked[:, None], answers.discrete + np.cumsum([0, *env.actions.branches])[:-1]] = (
+                True
+            )
+
+
+def _counterpart(sensor: SensorSpec, ours: Sequence[SensorSpec], theirs: Sequence[SensorSpec]) -> SensorSpec:
+    """The recorded sensor of the same name or else, since old files name none, at the same place among its shape."""
+    alike = [other for other in theirs if other.shape == sensor.shape]
+    siblings = [other for other in ours if other.shape == sensor.shape]
+    named = [other for other in theirs if other.name == sensor.name]
+    if named and named[0] in alike:
+        return named[0]
+    if not named and len(alike) == len(siblings):
+        return alike[siblings.index(sensor)]
+    raise VisencError(f"The arm reads {sensor}, and the recording has {', '.join(map(str, theirs))}.")

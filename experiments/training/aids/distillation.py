@@ -1,0 +1,133 @@
+"""A trained agent watches the student play, and says at every step what it would do."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visenc.encoders.distribution import from_unit_range, to_unit_range
+from visenc.encoders.specs import SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Actions, Env, Observations, Report, Sink, fresh_arrays
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.agents import AgentTable
+from visenc.experiments.training.aids.config import TeacherConfig
+from visenc.experiments.training.aids.interface import Aid, Answer, Workshop
+from visenc.experiments.training.aids.networks import imitation_error
+from visenc.experiments.training.aids.teacher import teacher_folder, teacher_sensors, untrained_teacher
+from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.costs import measure
+from visenc.experiments.training.environments import check_fit
+from visenc.experiments.training.hardware import upload
+from visenc.experiments.training.trained import load_run
+
+_ADVICE = "teacher's advice"
+
+
+class Distillation(Aid):
+    """The weight falls to zero over the budget, so that the student can outgrow its teacher."""
+
+    name = "distillation"
+
+    def __init__(self, config: TeacherConfig, workshop: Workshop) -> None:
+        super().__init__()
+        self._weight, self._student = config.weight, workshop.actor
+        actions = workshop.actor.policy.actions
+        self.sensors = [SensorSpec(_ADVICE, "vector", (actions.continuous + actions.choices,))]
+        read = teacher_sensors(workshop.config.arm, workshop.env)
+        self.privileged = f"a teacher that reads {', '.join(s.name for s in read)}, trained within the budget"
+        self._teacher: Actor | None = None
+        if untrained_teacher(workshop.config):  # this is only a check, before the teacher's turn
+            return
+        folder = teacher_folder(workshop.config)
+        # Our own teacher is made of the very code that the user asked for.
+        run, result = load_run(folder.path, config.trust or config.run is None), folder.result()
+        if result is None or result["status"] != "finished":
+            raise VisencError(f"arm.teacher.run: {folder.path} is not a finished run.")
+        check_fit(run, workshop.env.spec, f"arm.teacher.run: {folder.path}")
+        self.flops_per_step, self.fixed_flops = measure(run.policy).act_flops, result["flops"]
+        self.spent_before = Spent(**{field.name: result[field.name] for field in fields(Spent)})
+        self._teacher = run.actor(str(workshop.actor.device))
+        if config.run:
+            self.privileged = (
+                f"the teacher {config.run}, whose {result['steps']:,} steps count against the budget"
+            )
+
+    def wrap(self, env: Env) -> Env:
+        assert self._teacher is not None
+        return _Advised(env, self._teacher)
+
+    def policy_loss(self, answer: Answer) -> Tensor:
+        policy, advice = self._student.policy, answer.observations[_ADVICE]
+        continuous, chances = advice.split([policy.actions.continuous, policy.actions.choices], 1)
+        errors = imitation_error(
+            answer.output.distribution, from_unit_range(continuous, policy.squashed), chances
+        )
+        self.note(loss=errors)
+        return self._weight * (1 - answer.progress) * errors
+
+
+class _Advised(Env):
+    """Adds the advice as one more sensor: the teacher's mean action, then the chance that it gives each choice.
+
+    It is given during play, and not when learning, because a teacher's memory must follow whole episodes.
+    """
+
+    def __init__(self, env: Env, teacher: Actor) -> None:
+        self._env, self._teacher = env, teacher
+        self.spec, self.num_agents, self.reward_scale = env.spec, env.num_agents, env.reward_scale
+        self._agents = AgentTable(("memory", "f4", (teacher.policy.state_size,)))
+        self._room: Observations = {}
+
+    def reset(self, sink: Sink) -> Report:
+        return self._advise(self._env.reset(self._widened(sink)))
+
+    def step(self, actions: Actions, sink: Sink) -> Report:
+        return self._advise(self._env.step(actions, self._widened(sink)))
+
+    def state(self) -> dict[str, Any] | None:
+        state = self._env.state()
+        return None if state is None else {"inner": state, "agents": self._agents.records.view(np.uint8)}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._env.restore(state["inner"])
+        self._agents.records = state["agents"].view(self._agents.records.dtype).copy()
+
+    def _widened(self, sink: Sink) -> Sink:
+        def wide(count: int) -> Observations:
+            self._room = sink(count)
+            more = fresh_arrays([s for s in self._teacher.policy.sensors if s.name not in self._room])(count)
+            return {name: room for name, room in self._room.items() if name != _ADVICE} | more
+
+        return wide
+
+    @torch.no_grad()
+    def _advise(self, report: Report) -> Report:
+        policy, device, advice = self._teacher.policy, self._teacher.device, self._room[_ADVICE]
+        self._agents.make_room(report)
+        self._agents.advance(report)
+        if len(report.agents):
+            memory = self._agents.records["memory"]
+            output = policy(
+                {s.name: upload(report.observations[s.name], device) for s in policy.sensors},
+                None if report.allowed is None else upload(report.allowed, device),
+                upload(memory[report.agents], device),
+            )
+            mean, chances = (
+                to_unit_range(output.distribution.mean, policy.squashed),
+                output.distribution.log_probs.exp(),
+            )
+            advice[:], memory[report.agents] = (
+                torch.cat([mean, chances], 1).cpu().numpy(),
+                output.memory.cpu().numpy(),
+            )
+        endings = report.endings
+        if endings and endings.cut_off.any():
+            final = {name: values for name, values in endings.final.items() if name in self._room}
+            final[_ADVICE] = np.zeros((endings.cut_off.sum(), advice.shape[1]), np.float32)
+            endings = endings._replace(final=final)
+        # The teacher's sensors stay in the report, so that they are checked for NaN too.
+        return report._replace(observations=report.observations | self._room, endings=endings)

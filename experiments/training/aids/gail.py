@@ -1,0 +1,110 @@
+"""Adversarial imitation (Ho and Ermon, 2016), optionally through VAIL's bottleneck (Peng et al., 2019)."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from visenc.encoders.fusion import to_unit_frames
+from visenc.encoders.layers import dense, swish_layers
+from visenc.experiments.training.aids.config import GailConfig
+from visenc.experiments.training.aids.demonstrations import Demonstrations
+from visenc.experiments.training.aids.interface import Aid, Experience, Workshop
+from visenc.experiments.training.aids.networks import Reader, dense_flops
+from visenc.experiments.training.transitions import Transitions
+
+# ML-Agents' constants.
+_PENALTY_WEIGHT = 10.0
+_CODE_SIZE, _INFORMATION_LIMIT, _BETA_RATE = 128, 0.5, 5e-4
+_MOST_REWARD = 16.0
+
+
+class GAIL(Aid):
+    """Pays for steps that a discriminator takes for the demonstrator's."""
+
+    name = "gail"
+    beta: Tensor  # the weight of VAIL's bottleneck, which rises while too much passes through
+
+    def __init__(self, config: GailConfig, workshop: Workshop, demonstrations: Demonstrations) -> None:
+        super().__init__()
+        self.signal = self._config = config
+        self._demonstrations, self.privileged = demonstrations, demonstrations.description
+        actions, width = workshop.actor.policy.actions, config.network_settings.hidden_units
+        self.reader = Reader(workshop, config.network_settings, self.name)
+        self.layers = swish_layers(
+            width + config.use_actions * (actions.continuous + actions.choices + 1), width, 2
+        )
+        self.code = dense(width, _CODE_SIZE, gain=0.1) if config.use_vail else nn.Identity()
+        self.log_spread = nn.Parameter(
+            torch.zeros(_CODE_SIZE * config.use_vail), requires_grad=config.use_vail
+        )
+        self.verdict = dense(_CODE_SIZE if config.use_vail else width, 1, gain=0.2)
+        self.register_buffer("beta", torch.zeros(()))
+        work, flops = workshop.config.trainer.workload, self.reader.flops + dense_flops(self.layers)
+        self.flops_per_step = (
+            work.rewarded + 12 * work.signal_learnt
+        ) * flops  # the penalty doubles learning
+
+    def rewards(self, batch: Transitions) -> Tensor:
+        logits, _ = self._judge(batch.observations, self._deeds(batch), noisy=False)
+        rewards = self._config.strength * softplus(logits).clamp(max=_MOST_REWARD)  # -log(1 - D)
+        self.note(reward=rewards)
+        return rewards
+
+    def learn(self, experience: Experience) -> None:
+        for ours in experience.batches():
+            theirs = self._demonstrations.sample(len(ours), experience.rng)
+            (own, own_code), (expert, expert_code) = (
+                self._judge(batch.observations, self._deeds(batch), noisy=True) for batch in (ours, theirs)
+            )
+            loss, penalty = (softplus(own) + softplus(-expert)).mean(), self._gradient_penalty(ours, theirs)
+            self.note(
+                loss=loss,
+                policy_estimate=own.sigmoid(),
+                expert_estimate=expert.sigmoid(),
+                gradient_penalty=penalty,
+            )
+            if self._config.use_vail:
+                code, log_spread = torch.cat([own_code, expert_code]), self.log_spread
+                information = (
+                    0.5 * (code.square() + (2 * log_spread).exp() - 2 * log_spread - 1).sum(1).mean()
+                )
+                loss = loss + self.beta.clone() * information
+                self.beta.add_(_BETA_RATE * (information.detach() - _INFORMATION_LIMIT)).clamp_(min=0)
+                self.note(kl=information, beta=self.beta)
+            (loss + _PENALTY_WEIGHT * penalty).backward()
+            self.optimizer.step(self._config.learning_rate)
+
+    def _deeds(self, batch: Transitions) -> Tensor:
+        """[B, n]: with `use_actions`, the action and whether it ended the episode."""
+        if not self._config.use_actions:
+            return batch.goes_on.new_empty(len(batch), 0)
+        return torch.cat([batch.actions, 1 - batch.goes_on[:, None]], 1)
+
+    def _judge(self, observations: Mapping[str, Tensor], deeds: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
+        """The log-odds [B] that each step is a demonstration, and the code that they were read from."""
+        code = self.code(self.layers(torch.cat([self.reader(observations, len(deeds)), deeds], 1)))
+        passed = (
+            code + self.log_spread.exp() * torch.randn_like(code) if noisy and self._config.use_vail else code
+        )
+        return self.verdict(passed).squeeze(1), code
+
+    def _gradient_penalty(self, ours: Transitions, theirs: Transitions) -> Tensor:
+        """Holds the slope between the two kinds of step near 1, so that the reward never goes flat."""
+        share = torch.rand_like(ours.goes_on)
+
+        def between(first: Tensor, second: Tensor) -> Tensor:
+            if first.dtype == torch.uint8:
+                first, second = to_unit_frames(first), to_unit_frames(second)
+            return first.lerp(second, share.view(-1, *[1] * (first.dim() - 1))).requires_grad_()
+
+        observations = {
+            key: between(ours.observations[key], theirs.observations[key]) for key in self.reader.keys
+        }
+        deeds = between(self._deeds(ours), self._deeds(theirs))
+        logits, _ = self._judge(observations, deeds, noisy=True)
+        inputs = [*observations.values(), deeds]
+        slopes = torch.autograd.grad(logits.sum(), inputs, create_graph=True, materialize_grads=True)
+        steepness = torch.stack([slope.square().flatten(1).sum(1) for slope in slopes]).sum(0)
+        return ((steepness + 1e-7).sqrt() - 1).square().mean()

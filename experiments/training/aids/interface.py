@@ -1,0 +1,123 @@
+"""The one interface of learning aids. An aid overrides only the hooks that it needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visenc.encoders.fusion import Fusion
+from visenc.encoders.memory import Sequences
+from visenc.encoders.policy import PolicyOutput
+from visenc.encoders.specs import SensorSpec
+from visenc.experiments.envs.interface import Env
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.agents import Episodes
+from visenc.experiments.training.aids.config import SignalConfig
+from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.checkpoint import load_weights
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.costs import Costs
+from visenc.experiments.training.optimizer import FlatAdam
+from visenc.experiments.training.transitions import Transitions
+
+
+class Workshop(NamedTuple):
+    """What an aid is built from."""
+
+    config: RunConfig
+    env: Env
+    actor: Actor
+    costs: Costs
+
+
+class Answer(NamedTuple):
+    """The policy's answer to one piece of a minibatch, while it learns."""
+
+    observations: Mapping[str, Tensor]
+    context: tuple[Tensor | None, Tensor, Sequences | None]  # the policy's other arguments
+    output: PolicyOutput
+    progress: float
+
+
+class Experience(NamedTuple):
+    """What an aid gets after each of the trainer's updates."""
+
+    batches: Callable[[], Iterator[Transitions]]
+    episodes: Episodes  # that ended during the rollout
+    steps: int  # that this policy had taken before it
+    progress: float  # the share of the budget spent with it
+    policy_optimizer: FlatAdam
+    rng: np.random.Generator
+
+
+class Aid(nn.Module):
+    name: ClassVar[str]
+    joins_policy: ClassVar[bool] = False  # its weights are learnt by the policy's optimiser, not by its own
+    endless: ClassVar[bool] = False  # its reward goes on after an episode's end, so ending one loses none
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.signal: SignalConfig | None = None  # set by an aid that has `rewards`
+        self.informant: Fusion | None = None  # encoders whose features the critic gets too
+        self.sensors: Sequence[SensorSpec] = ()  # to be stored beside the policy's
+        self.privileged = ""  # data that other arms do not have, for a study's audit
+        self.spent_before: Spent | None = None  # by a teacher
+        self.flops_per_step, self.fixed_flops = 0.0, 0
+        self._measures: defaultdict[str, list[Tensor]] = defaultdict(list)
+
+    def wrap(self, env: Env) -> Env:
+        """The environment as the collector is to see it."""
+        return env
+
+    def begin(self, env: Env) -> None:
+        """Before the first step, and again after a `restore`."""
+
+    def rewards(self, batch: Transitions) -> Tensor:
+        """[B], with the signal's strength applied. It gets a discount and a value output of its own."""
+        raise NotImplementedError
+
+    def policy_loss(self, answer: Answer) -> Tensor | None:
+        """[B], added to the trainer's."""
+        return None
+
+    def learn(self, experience: Experience) -> None:
+        """Its own updates."""
+
+    @cached_property
+    def optimizer(self) -> FlatAdam:
+        return FlatAdam(self)
+
+    def note(self, **measures: Tensor) -> None:
+        """For the run's metrics, as their mean over the update."""
+        for name, values in measures.items():
+            self._measures[f"{self.name}_{name}"].append(values.detach().mean())
+
+    def take_measures(self) -> dict[str, Tensor]:
+        measures, self._measures = self._measures, defaultdict(list)
+        return {name: torch.stack(values).mean() for name, values in measures.items()}
+
+    def state(self) -> dict[str, Any]:
+        return {"weights": self.state_dict(), "optimizer": self.optimizer.state() if self.signal else None}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        load_weights(self, state["weights"])
+        if self.signal:
+            self.optimizer.restore(state["optimizer"])
+
+
+class Informed(nn.Module):
+    """The critic's features, joined by those of the aids' informants: [B, width]."""
+
+    def __init__(self, aids: Sequence[Aid], width: int) -> None:
+        super().__init__()
+        informants = [aid.informant for aid in aids if aid.informant is not None]
+        self.informants = nn.ModuleList(informants)
+        self.width = width + sum(informant.blank.shape[1] for informant in informants)
+
+    def forward(self, observations: Mapping[str, Tensor], judged: Tensor) -> Tensor:
+        more = [informant(observations, len(judged)) for informant in self.informants]
+        return torch.cat([judged, *more], 1) if more else judged

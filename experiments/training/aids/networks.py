@@ -1,0 +1,57 @@
+"""Networks that several aids are made of."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from visenc.encoders.catalogue import shipped
+from visenc.encoders.distribution import ActionDistribution
+from visenc.encoders.fusion import Fusion
+from visenc.encoders.layers import dense, swish_layers
+from visenc.experiments.envs.interface import fresh_arrays
+from visenc.experiments.training.aids.config import SignalNetwork
+from visenc.experiments.training.aids.interface import Workshop
+from visenc.experiments.training.rollout import Rollout, row_type
+
+
+class Reader(nn.Module):
+    """The arm's sensors, through encoders of its own, to [B, hidden_units]. It has no memory."""
+
+    def __init__(self, workshop: Workshop, network: SignalNetwork, part: str) -> None:
+        super().__init__()
+        config, actor = workshop.config, workshop.actor
+        encoders, width = config.encoders, config.network.hidden_units
+        if network.vis_encode_type:
+            encoders["image"] = dict(shipped("encoder")[network.vis_encode_type])
+        self.fusion = Fusion(actor.policy.sensors, encoders, width, network.normalize, config.seed, part)
+        self.layers = swish_layers(width, network.hidden_units, network.num_layers)
+
+        blank = Rollout(actor.policy.sensors, row_type(actor.policy.actions, 0), 1, actor.device, actor.cache)
+        observations = blank.observed(blank.append(1, fresh_arrays(actor.policy.sensors)(1)))
+        self.keys = list(observations)
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            self.to(actor.device)(observations, 1)
+        self.flops: int = counter.get_total_flops()
+
+    def forward(self, observations: Mapping[str, Tensor], rows: int) -> Tensor:
+        features: Tensor = self.layers(self.fusion(observations, rows))
+        return features
+
+
+def small_network(inputs: int, hidden: int, outputs: int, layers: int = 1) -> nn.Sequential:
+    return nn.Sequential(*swish_layers(inputs, hidden, layers), dense(hidden, outputs))
+
+
+def dense_flops(network: nn.Module) -> int:
+    """Of one forward pass through a network of dense layers."""
+    return sum(2 * layer.weight.numel() for layer in network.modules() if isinstance(layer, nn.Linear))
+
+
+def imitation_error(distribution: ActionDistribution, mean: Tensor, chances: Tensor) -> Tensor:
+    """[B]: the cross-entropy with `chances` [B, choices], and half the squared distance from `mean`.
+
+    The deviation is left to the trainer, so that imitating does not end exploring.
+    """
+    return 0.5 * (distribution.mean - mean).square().sum(1) - (chances * distribution.log_probs).sum(1)

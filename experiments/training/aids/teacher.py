@@ -1,0 +1,46 @@
+"""What an arm's teacher reads, and the run that trains one."""
+
+from visenc.encoders.specs import SensorSpec
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Env
+from visenc.experiments.training.arms import select_sensors
+from visenc.experiments.training.config import ArmConfig, FileLoggerConfig, RunConfig
+from visenc.experiments.training.run_folder import RunFolder
+
+
+def teacher_sensors(arm: ArmConfig, env: Env) -> tuple[SensorSpec, ...]:
+    assert arm.teacher
+    sensors = select_sensors(ArmConfig(name=arm.name, sensors=arm.teacher.sensors), env.spec.sensors)
+    env.check_sensors(sensors)
+    return sensors
+
+
+def teacher_folder(config: RunConfig) -> RunFolder:
+    assert config.arm.teacher
+    return RunFolder(config.arm.teacher.run or RunFolder.of(config).path / "teacher")
+
+
+def untrained_teacher(config: RunConfig) -> RunConfig | None:
+    """The run that has to finish before this one can start, if there is one. It lies in this one's folder."""
+    teacher, budget = config.arm.teacher, config.budget
+    if teacher is None or teacher.method != "distill" or teacher.run:
+        return None
+    folder = teacher_folder(config)
+    if (folder.result() or {}).get("status") == "finished":
+        return None
+    part = {unit: teacher.share * amount for unit, amount in budget.model_dump(exclude_none=True).items()}
+    if budget.steps:  # whole rollouts, so that teacher and student together make a plain run's updates
+        rollout = config.trainer.rollout_size
+        part["steps"] = max(round(part["steps"] / rollout), 1) * rollout
+        if part["steps"] >= budget.steps:
+            raise VisencError(
+                f"A teacher would take all of the {budget}. Raise them, or lower arm.teacher.share."
+            )
+    changes = {
+        "arm": ArmConfig(name="teacher", sensors=teacher.sensors, optional=config.arm.optional),
+        "budget": budget.model_copy(update=part),
+        "logger": FileLoggerConfig(kind="local"),
+        "clip": False,
+        "run_dir": str(folder.path),
+    }
+    return config.model_copy(update=changes)

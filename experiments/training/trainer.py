@@ -1,0 +1,71 @@
+"""What PPO and SAC have in common: one optimiser over the policy and what is learnt together with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.training.actor import Actor
+from visenc.experiments.training.aids.interface import Aid, Answer
+from visenc.experiments.training.budget import scheduled
+from visenc.experiments.training.checkpoint import load_weights
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.optimizer import FlatAdam
+from visenc.experiments.training.rollout import Rollout
+from visenc.experiments.training.transitions import Transitions
+
+_LAST_LEARNING_RATE = 1e-10  # where ML-Agents' linear schedule ends
+
+
+class Update(NamedTuple):
+    gradient_steps: int
+    settings: dict[str, float]
+    measures: dict[str, Tensor]  # scalars, still on the device
+
+
+class Trainer(ABC):
+    """`networks` are the trainer's own, such as critics. They are on the actor's device."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        actor: Actor,
+        aids: Sequence[Aid],
+        networks: nn.Module,
+        reward_scale: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.actor, self.aids, self.rng = actor, aids, rng
+        self._settings, self._networks = config.trainer, networks
+        self._sequence_length = config.network.sequence_length if actor.policy.state_size else 1
+        self._reward_scale = reward_scale * config.trainer.reward_strength
+        joint = nn.ModuleDict({aid.name: aid for aid in aids if aid.joins_policy})
+        self.optimizer = FlatAdam(nn.ModuleDict({"policy": actor.policy, "own": networks, "aids": joint}))
+
+    @abstractmethod
+    def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
+        """Learn from the `used` rows. `progress` is the share of the budget spent before them."""
+
+    @abstractmethod
+    def signal_batches(self, rollout: Rollout, used: Array) -> Iterator[Transitions]:
+        """What a reward signal's own networks learn from after that update."""
+
+    def state(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state(), "networks": self._networks.state_dict()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.optimizer.restore(state["optimizer"])
+        load_weights(self._networks, state["networks"])
+
+    def _learning_rate(self, progress: float) -> float:
+        settings = self._settings
+        return scheduled(
+            settings.learning_rate_schedule, settings.learning_rate, _LAST_LEARNING_RATE, progress
+        )
+
+    def _aid_losses(self, answer: Answer) -> list[Tensor]:
+        """Each is summed over the rows."""
+        return [loss.sum() for aid in self.aids if (loss := aid.policy_loss(answer)) is not None]
