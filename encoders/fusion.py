@@ -53,15 +53,15 @@ class SensorEncoder(nn.Module):
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         if self.spec.name in observations:
-            return cast(Tensor, self.encoder(self._input(observations[self.spec.name])))
+            return cast(Tensor, self.encoder(self.as_input(observations[self.spec.name])))
         return cast(Tensor, cast(Pretrained, self.encoder).learnt(observations[cache_key(self.spec.name)]))
 
     def cache(self, stored: Tensor) -> Tensor:
         """What the frozen layers make of `stored`. Only if `cacheable`."""
-        features: Tensor = cast(Pretrained, self.encoder).frozen(self._input(stored))
+        features: Tensor = cast(Pretrained, self.encoder).frozen(self.as_input(stored))
         return features
 
-    def _input(self, stored: Tensor) -> Tensor:
+    def as_input(self, stored: Tensor) -> Tensor:
         if stored.dtype == torch.uint8:
             return to_unit_frames(stored)
         return stored if self.normalizer is None else cast(Tensor, self.normalizer(stored))

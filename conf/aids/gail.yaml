@@ -1,6 +1,6 @@
 # A reward for steps that look like the demonstrations.
 gail:
-  demo_path: ???  # a .demo file, or a folder of them
+  demo_path: demos/${env.name}.demo  # a .demo file, or a folder of them
   strength: 0.01
   gamma: 0.99
   learning_rate: 3.0e-4

@@ -2,12 +2,11 @@
 # Does memory help? Without it, an agent can only guess, and is right half of the time.
 defaults:
   - override /env: arena/hallway
+  - override /encoder: simple_standardized
 
 env:
   num_worlds: 64
   camera: {height: 20, width: 36}
-encoder:
-  standardize: true
 budget:
   steps: 1600000
 network:

@@ -2,11 +2,13 @@
 # Camera against rays on Unity's PushBlock rules.
 defaults:
   - override /env: arena/push_block
+  - override /encoder: simple_standardized
 
 env:
   num_worlds: 256
+  camera: {height: 20, width: 28}
 budget:
-  steps: 1500000
+  steps: 1000000
 trainer:
   # Rewards are rare at first. A rollout without any has only noise to learn from, so rollouts are large.
   buffer_size: 8192

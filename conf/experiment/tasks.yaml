@@ -1,5 +1,10 @@
 # @package _global_
 # Camera against rays on the tasks with continuous actions, many kinds of object, and height.
+defaults:
+  - override /encoder: simple_standardized
+
+env:
+  camera: {height: 20, width: 28}
 budget:
   steps: 600000
 trainer:

@@ -3,6 +3,7 @@
 defaults:
   - override /env: gymnasium
   - override /arm: camera
+  - override /encoder: simple_standardized  # the monster is a few dark pixels
 
 env:
   id: vizdoom.gymnasium_wrapper:VizdoomBasic-v1
@@ -14,8 +15,6 @@ env:
   reward_scale: 0.01
 arm:
   optional: []  # not the ammunition count
-encoder:
-  standardize: true  # the monster is a few dark pixels
 budget:
   steps: 100000
 trainer:

@@ -18,6 +18,7 @@ from visenc.experiments.training.files import read_json
 from visenc.experiments.training.run_folder import TUNING_FOLDER, Result, RunFolder, find_runs
 
 CURVE_POINTS = 60
+_NEARLY_ALL = 0.9
 MEASURES = ("return_mean", "success_rate")
 GAME_COSTS = ("model_bytes", "latency_ms_1", "latency_ms_16", "latency_ms_128")
 
@@ -93,7 +94,11 @@ def _named(path: Path, names: Mapping[str, Any], status: str, **rest: Any) -> Ru
 
 
 def smooth_curve(metrics: Sequence[Mapping[str, Any]], result: Result) -> dict[str, Scores]:
-    """At most CURVE_POINTS points, each the mean over the training episodes that ended in its stretch."""
+    """At most CURVE_POINTS points, each the mean over the training episodes that ended in its stretch.
+
+    Agents start together, so the first episodes to end are the short ones, which in most games are the wins.
+    The first stretch therefore lasts until nearly every agent has ended one.
+    """
     if not metrics:
         return {}
 
@@ -101,6 +106,8 @@ def smooth_curve(metrics: Sequence[Mapping[str, Any]], result: Result) -> dict[s
         return np.array([row.get(name, math.nan) for row in metrics], float)
 
     starts = np.unique(np.linspace(0, len(metrics), CURVE_POINTS, endpoint=False).astype(int))
+    ended = np.nan_to_num(column("agents_ended"))
+    starts = starts[(starts == 0) | (starts > np.argmax(ended >= _NEARLY_ALL * ended.max()))]
     ends = np.append(starts[1:], len(metrics)) - 1
     curve = {"steps": column("steps")[ends], "seconds": column("seconds")[ends]}
     curve["flops"] = result["flops"] - (result["steps"] - curve["steps"]) * result["flops_per_step"]

@@ -33,6 +33,7 @@ class Learner:
         self.setup, self.env = setup, env
         self.spent = replace(setup.budget.before)
         self.warnings: list[str] = []
+        self._veterans: Array = np.empty(0, np.int64)  # the agents that have ended an episode
         config, actor = setup.config, setup.actor
         self._rng = np.random.default_rng(config.seed)
         for aid in setup.aids:
@@ -54,6 +55,7 @@ class Learner:
                 aid.restore(state["aids"][aid.name])
             self._rng.bit_generator.state = state["rng"]
             self.spent, self.warnings = Spent(**state["spent"]), list(state["warnings"])
+            self._veterans = state["veterans"]
         for aid in self.setup.aids:
             aid.begin(self.env)
         if state is not None and state["collector"] is not None:
@@ -70,6 +72,7 @@ class Learner:
             "rng": self._rng.bit_generator.state,
             "spent": asdict(self.spent),
             "warnings": self.warnings,
+            "veterans": self._veterans,
             "collector": self.collector.state(),
         }
 
@@ -108,6 +111,7 @@ class Learner:
         spent.steps += len(used)
         spent.updates += update.gradient_steps
         spent.episodes += len(episodes.returns)
+        self._veterans = np.union1d(self._veterans, episodes.agents)
 
         stats = self.env.take_stats()
         if measures.get("first_ratio_error", 0) > _RATIO_TOLERANCE[actor.bfloat16]:
@@ -121,6 +125,7 @@ class Learner:
             "seconds": spent.seconds,
             "progress": self.setup.budget.progress(spent),
             **summarize(episodes),  # `episodes` is this rollout's count, the weight of its means
+            "agents_ended": len(self._veterans),
             **measures,
             **update.settings,
             **{f"env/{name}": value for name, value in stats.metrics.items() if math.isfinite(value)},

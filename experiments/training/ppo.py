@@ -14,6 +14,7 @@ from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.aids.interface import Aid, Answer
 from visenc.experiments.training.budget import scheduled
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.dense_pass import DensePass, is_dense
 from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.minibatches import Piece, plan_epoch
 from visenc.experiments.training.objective import Targets, Weights, autograd_loss, direct_loss
@@ -56,6 +57,8 @@ class PPO(Trainer):
             self._streams = ValueStreams(aids, actor.policy.head.body.width).to(actor.device)
         super().__init__(config, actor, aids, self._streams, reward_scale, rng)
         self._loss = direct_loss if actor.device.type == "cpu" else autograd_loss
+        plain = actor.device.type == "cpu" and not (aids or actor.bfloat16)
+        self._dense = DensePass(actor.policy) if plain and is_dense(actor.policy) else None
         self._gathered: dict[str, Tensor] = {}
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
@@ -138,12 +141,15 @@ class PPO(Trainer):
             piece.starting(samples.memory[span]),
             piece.sequences,
         )
+        columns = (samples.continuous, samples.discrete, samples.log_prob, samples.advantage, samples.target)
+        targets = Targets(*(column[span] for column in columns))
+        if self._dense:
+            _, gradients, terms = direct_loss(self._dense.forward(observations, context[0]), targets, weights)
+            self._dense.backward(gradients)
+            return terms
         with self.actor.autocast():
             output = self.actor.policy(observations, *context)
-        targets = (samples.continuous, samples.discrete, samples.log_prob, samples.advantage, samples.target)
-        tensors, gradients, terms = self._loss(
-            output, Targets(*(column[span] for column in targets)), weights
-        )
+        tensors, gradients, terms = self._loss(output, targets, weights)
         added = self._aid_losses(Answer(observations, context, output, progress))
         if self._streams.count:
             error = self._streams(observations, output.judged) - samples.stream_targets[span]

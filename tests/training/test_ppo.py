@@ -96,18 +96,34 @@ def test_flat_adam_matches_torchs_adam_with_clipping():
     assert ours[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("task", ["seek", "track", "switches", "push_block", "hybrid"])
+@pytest.mark.parametrize("network", ["shared_critic=true", "shared_critic=false", "num_layers=0"])
+def test_the_dense_pass_has_autograds_gradient(tmp_path, task, network):
+    def gradients(dense):
+        world = ["arm=all"] if task == "hybrid" else [f"env=arena/{task}", "arm=rays", "ray_encoder.num_layers=2"]
+        config = tiny(tmp_path, *world, f"network.{network}", "network.normalize=true", "trainer.piece_size=16")
+        learner = learner_for(config, Bandit() if task == "hybrid" else None)
+        assert learner.trainer._dense
+        learner.trainer._dense = learner.trainer._dense if dense else None
+        return first_gradient(learner)
+
+    torch.testing.assert_close(gradients(True), gradients(False), atol=1e-6, rtol=1e-4)
+
+
+def first_gradient(learner):
+    used, _ = learner.collector.collect(64, Spent())
+    parameters, seen = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad], []
+    learner.trainer.optimizer.step = lambda *_: seen.append(torch.cat([p.grad.flatten() for p in parameters]))
+    learner.trainer.update(learner.collector.rollout, used, learner.collector.masked, 0.0)
+    return seen[0]
+
+
 @pytest.mark.parametrize("memory", ["null", "lstm"])
 def test_pieces_add_up_to_the_whole_batchs_gradient(tmp_path, memory):
     def gradients(piece_size):
         learner = learner_for(tiny(tmp_path, f"network.memory={memory}", "network.sequence_length=4"))
-        used, _ = learner.collector.collect(64, Spent())
-        learner.setup.actor.piece_size, seen = piece_size, []
-        parameters = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad]
-        learner.trainer.optimizer.step = lambda *_: seen.append(
-            torch.cat([p.grad.flatten() for p in parameters])
-        )
-        learner.trainer.update(learner.collector.rollout, used, False, 0.0)
-        return seen[0]
+        learner.setup.actor.piece_size = piece_size
+        return first_gradient(learner)
 
     whole = gradients(32)
     assert whole.abs().max() > 1e-3

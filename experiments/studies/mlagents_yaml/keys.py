@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from omegaconf import MISSING
+
 from visenc.experiments.studies.mlagents_yaml.document import number, switch, text, whole, word
 
 
@@ -158,14 +160,14 @@ SIGNALS: dict[str, Rules] = {
     "rnd": _signal("rnd", 1e-4),
     "gail": {
         **_signal("gail", 3e-4),
-        "demo_path": Honoured("aids.gail.demo_path", text),
+        "demo_path": Honoured("aids.gail.demo_path", text, MISSING),
         "use_actions": Honoured("aids.gail.use_actions", switch, False),
         "use_vail": Honoured("aids.gail.use_vail", switch, False),
     },
 }
 
 CLONING: Rules = {
-    "demo_path": Honoured("aids.behavioral_cloning.demo_path", text),
+    "demo_path": Honoured("aids.behavioral_cloning.demo_path", text, MISSING),
     "strength": Honoured("aids.behavioral_cloning.strength", number, 1.0),
     "steps": Honoured("aids.behavioral_cloning.steps", whole, 0),
     "samples_per_update": Honoured("aids.behavioral_cloning.samples_per_update", whole, 0),

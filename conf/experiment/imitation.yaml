@@ -1,0 +1,16 @@
+# @package _global_
+# Do cloning and GAIL help a camera? First record the demonstrations:
+#   visenc record demos/push_block.demo experiment=imitation
+defaults:
+  - push_block
+  - _self_
+
+env:
+  num_worlds: 64
+budget:
+  steps: 245760
+study:
+  name: imitation
+  arms: [camera]
+  sweep: ["aids=none,behavioral_cloning,gail"]
+  threshold: 0.8
