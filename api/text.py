@@ -54,3 +54,11 @@ def read_yaml_text(path: Path) -> str:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise VisencError(f"{path} is not valid YAML: {problem}{tabs}") from None
     return text
+
+
+def user_path(written: str) -> Path:
+    """With ~ expanded where it names a home folder, and otherwise as it is."""
+    try:
+        return Path(written).expanduser()
+    except RuntimeError:
+        return Path(written)

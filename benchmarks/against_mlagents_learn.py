@@ -2,6 +2,7 @@
 
     python benchmarks/against_mlagents_learn.py            # speed and memory
     python benchmarks/against_mlagents_learn.py --learn    # mlagents-learn learns seek from the stand-in
+    python benchmarks/against_mlagents_learn.py --demo     # its loader reads what visenc record writes
 
 The player holds the stopwatch, so both trainers are timed alike: from the end of the first update to the end
 of the last. Start-up, the first update and whatever follows training are left out for both.
@@ -12,6 +13,7 @@ import json
 import shlex
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -158,7 +160,26 @@ def learn(official: Path) -> None:
         )
         run(official_command(official, player), folder)
         log = (folder / "trainer.log").read_text()
+        study = ["compare", "arm=rays", "study.seeds=1", "budget.steps=160000", f"study_dir={folder}/study"]
+        for command in (study, ["report", f"{folder}/study", "--baseline", f"{folder}/results/ppo"]):
+            subprocess.run([sys.executable, "-m", "visenc", *command], check=True, stdout=subprocess.DEVNULL)
+        print("Beside our run in the report:", "mlagents-learn" in (folder / "study/report.html").read_text())
     print("\n".join(line for line in log.splitlines() if "Mean Reward" in line) or log[-3000:])
+
+
+def read_our_demo(official: Path) -> None:
+    code = (
+        "import sys; from mlagents.trainers.demo_loader import demo_to_buffer; "
+        "spec, buffer = demo_to_buffer(sys.argv[1], 1); print(buffer.num_experiences, 'steps of', spec)"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for task in ("push_block", "track", "switches"):
+            file = f"{folder}/{task}.demo"
+            subprocess.run(
+                [sys.executable, "-m", "visenc", "record", file, f"env=arena/{task}", "--episodes", "4"],
+                check=True,
+            )
+            subprocess.run([official.with_name("python"), "-c", code, file], check=True)
 
 
 def main() -> None:
@@ -169,6 +190,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--updates", type=int, help="in each run; at least 3")
     parser.add_argument("--learn", action="store_true")
+    parser.add_argument("--demo", action="store_true")
     parser.add_argument(
         "--prefix", type=Path, default=DEFAULT_PREFIX, help="where mlagents-learn is installed"
     )
@@ -176,6 +198,8 @@ def main() -> None:
     official = install(args.prefix.absolute())
     if args.learn:
         learn(official)
+    elif args.demo:
+        read_our_demo(official)
     else:
         compare(official, args.sensors, args.repeats, args.updates)
 

@@ -12,6 +12,7 @@ import safetensors
 from torch import Tensor, nn
 
 from visenc.errors import VisencError
+from visenc.text import user_path
 
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 _wanted: ContextVar[bool] = ContextVar("weights wanted", default=True)
@@ -44,9 +45,9 @@ def weights_file(source: str | None) -> Path | None:
             "safetensors.torch.save_file(torch.load(FILE), 'weights.safetensors')."
         )
     if source.endswith(".safetensors"):
-        if not Path(source).expanduser().is_file():
+        if not user_path(source).is_file():
             raise VisencError(f"The weights file {source} does not exist.")
-        return Path(source).expanduser()
+        return user_path(source)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         raise VisencError(
             f"'{source}' is neither a .safetensors file nor a Hugging Face repository (owner/name)."

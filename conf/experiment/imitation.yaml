@@ -1,5 +1,5 @@
 # @package _global_
-# Do cloning and GAIL help a camera? First record the demonstrations:
+# Do cloning and GAIL help? First record the demonstrations:
 #   visenc record demos/push_block.demo experiment=imitation
 defaults:
   - push_block
@@ -11,6 +11,6 @@ budget:
   steps: 245760
 study:
   name: imitation
-  arms: [camera]
+  arms: [rays]
   sweep: ["aids=none,behavioral_cloning,gail"]
   threshold: 0.8

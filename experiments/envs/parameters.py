@@ -62,8 +62,10 @@ class Parameter(Settings):
     @model_validator(mode="before")
     @classmethod
     def _read_number(cls, given: Any) -> Any:
-        if isinstance(given, bool):
-            raise ValueError(f"should be a number or a sampler, got {str(given).lower()}.")
+        if given is None or isinstance(given, bool):
+            raise ValueError(
+                f"should be a number or a sampler, got {'nothing' if given is None else str(given).lower()}."
+            )
         return given if isinstance(given, dict | Parameter) else {"sampler_type": "constant", "value": given}
 
     @model_validator(mode="after")

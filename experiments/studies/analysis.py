@@ -37,8 +37,7 @@ class Goal:
     def reached_at(self, run: Run, axis: str) -> float:
         """When the latest training episodes, 50 at least, first averaged the goal; infinity if never.
 
-        Until a first round of episodes has ended, only the short ones are seen, which flatters tasks
-        where success ends an episode. So the goal must also hold for the rest of the run as a whole.
+        So that a lucky stretch does not count, the goal must also hold for the rest of the run as a whole.
         """
         if not run.curve:
             return math.inf

@@ -137,19 +137,26 @@ def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> Finding:
     if keys := [f"trainer.{key}" for key in _differing([_config(run).trainer.model_dump() for run in runs])]:
         why = " Each contender was tuned with the same trials." * bool(set(keys) & set(tuned_keys))
         return Finding(rule, "note", f"These settings differ: {', '.join(keys)}.{why}")
+    if unequal := _disagreement(runs, lambda run: f"{run.result['cloning_updates']:,}"):
+        return Finding(rule, "note", f"Besides the trainer's, cloning makes updates of its own: {unequal}.")
     if not _config(runs[0]).budget.steps:
         return Finding(rule, "ok", "The trainer's settings are the same; cheaper arms make more updates.")
     if unequal := _disagreement(runs, lambda run: f"{run.result['updates']:,} updates"):
         if not _disagreement(
-            [run for run in runs if not run.result.get("teacher_steps")], lambda run: run.result["updates"]
+            [run for run in runs if _updates_follow_steps(run)], lambda run: run.result["updates"]
         ):
             return Finding(
-                rule, "note", f"With a teacher's counted in, the gradient updates differ: {unequal}."
+                rule, "note", f"Teachers or refilled replay buffers make the updates differ: {unequal}."
             )
         return Finding(rule, "broken", f"The gradient updates differ: {unequal}.")
     return Finding(
         rule, "ok", f"Every run made {runs[0].result['updates']:,} updates with the same settings."
     )
+
+
+def _updates_follow_steps(run: Run) -> bool:
+    trainer = _config(run).trainer
+    return not run.result["teacher_steps"] and (trainer.kind == "ppo" or trainer.save_replay_buffer)
 
 
 def _heads(runs: Sequence[Run]) -> Finding:

@@ -53,6 +53,8 @@ class _UserFiles(FileConfigSource):
             raise VisencError(f"{path} must hold each setting once, as 'key: value'. {error}") from None
         if not isinstance(config, DictConfig):
             raise VisencError(f"{path} must hold settings as 'key: value', not a list.")
+        if not config and "{}" not in text:
+            raise VisencError(f"{path} is empty. If it is meant to set nothing, write {{}} in it.")
         header = self._get_header_dict(text.removeprefix("---\n"))
         return ConfigResult(self.provider, self.full_path(), config, header)
 

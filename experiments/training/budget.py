@@ -1,5 +1,6 @@
 """How much of a run is left, and the schedules that follow from it."""
 
+import math
 from dataclasses import dataclass
 
 from visenc.errors import VisencError
@@ -10,6 +11,7 @@ from visenc.experiments.training.config import BudgetConfig, Schedule
 class Spent:
     steps: int = 0  # decisions that were learnt from
     updates: int = 0  # gradient steps
+    cloning_updates: int = 0  # further gradient steps of the policy, on demonstrations
     episodes: int = 0
     simulate_seconds: float = 0.0
     act_seconds: float = 0.0
@@ -37,7 +39,7 @@ class Budget:
                 raise VisencError(
                     f"budget.flops={config.flops:g} buys no step: one costs {flops_per_step:,} FLOPs{aids}."
                 )
-        if self.progress(before) >= 1:
+        if before.steps >= (self.steps or math.inf) or before.seconds >= (self.seconds or math.inf):
             raise VisencError(
                 f"The teacher took {before.steps:,} steps in {before.seconds:.0f} s, which count against the "
                 f"budget of {config} and leave nothing of it. Raise the budget."
@@ -47,10 +49,12 @@ class Budget:
         return self._fixed_flops + max(spent.steps - self.before.steps, 0) * self.flops_per_step
 
     def progress(self, spent: Spent) -> float:
+        """Of what a teacher has left, so that a student's schedules start at their beginning."""
+        before = self.before
         if self.seconds:
-            return min(spent.seconds / self.seconds, 1.0)
+            return min((spent.seconds - before.seconds) / (self.seconds - before.seconds), 1.0)
         assert self.steps
-        return spent.steps / self.steps
+        return (spent.steps - before.steps) / (self.steps - before.steps)
 
     def next_rollout(self, spent: Spent, rollout_size: int) -> int:
         """Steps to collect next; 0 once the budget is spent."""

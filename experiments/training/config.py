@@ -212,6 +212,22 @@ class RunConfig(Settings):
             raise ValueError(f"{NO_GRAPHICS} For a grid sensor, name it: arm.sensors=[GridSensor].")
         return self
 
+    @model_validator(mode="after")
+    def _check_something_is_learnt(self) -> Self:
+        trainer, steps = self.trainer, self.budget.steps
+        if trainer.kind == "sac" and steps and steps < trainer.buffer_init_steps + trainer.steps_per_update:
+            raise ValueError(
+                f"SAC would make no update in {steps:,} steps. Lower trainer.buffer_init_steps "
+                f"({trainer.buffer_init_steps:,}), or raise the budget."
+            )
+        if not (
+            trainer.reward_strength or self.aids.signals or self.aids.behavioral_cloning or self.arm.teacher
+        ):
+            raise ValueError(
+                "trainer.reward_strength is 0 and no aid is on, so there is nothing to learn from."
+            )
+        return self
+
     @property
     def encoders(self) -> dict[SensorKind, dict[str, Any]]:
         return {

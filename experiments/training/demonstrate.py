@@ -44,7 +44,7 @@ def record_demo(path: Path, config: RunConfig, episodes: int, run: TrainedRun | 
     kept = [episode for agent in dict.fromkeys(played.agents.tolist()) for episode in scribe.finished[agent]]
     if not kept:
         raise VisencError("No episode ended within eval.max_episode_steps, so there is nothing to write.")
-    write_whole(path, demo_bytes(settings.name, env.spec, kept))
+    write_whole(path, demo_bytes("unity" if settings.kind == "unity" else settings.name, env.spec, kept))
     score = summarize(
         Episodes(*(column[played.lengths < config.eval.max_episode_steps] for column in played))
     )

@@ -81,7 +81,8 @@ class _Tower:
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         features = [
-            chain.forward(branch.as_input(observations[branch.spec.name]).flatten(1)) for branch, chain in self._branches
+            chain.forward(branch.as_input(observations[branch.spec.name]).flatten(1))
+            for branch, chain in self._branches
         ]
         return self._trunk.forward(torch.cat(features, 1) if len(features) > 1 else features[0])
 
@@ -106,8 +107,12 @@ class DensePass:
         hidden = self._actor.forward(observations)
         judged, absent = self._critic.forward(observations) if self._critic else hidden, hidden[:, :0]
         mean, logits = (layer.forward(hidden) if layer else absent for layer in (self._mean, self._logits))
-        self._distribution = ActionDistribution.from_outputs(self._head.actions, mean, self._head.log_std.detach(), logits, allowed)
-        return PolicyOutput(self._distribution, self._value.forward(judged).squeeze(1), absent, absent, judged)
+        self._distribution = ActionDistribution.from_outputs(
+            self._head.actions, mean, self._head.log_std.detach(), logits, allowed
+        )
+        return PolicyOutput(
+            self._distribution, self._value.forward(judged).squeeze(1), absent, absent, judged
+        )
 
     def backward(self, gradients: Sequence[Tensor | None]) -> None:
         """From those of `direct_loss`: the value's, the mean's and deviation's, then the log-probabilities'."""
@@ -123,8 +128,12 @@ class DensePass:
             hidden = self._mean.pass_back(rest[0], hidden)
         if self._logits:
             branches = list(self._head.actions.branches)
-            pairs = zip(rest[-1].split(branches, 1), self._distribution.log_probs.split(branches, 1), strict=True)
-            logits = torch.cat([part - log_probs.exp() * part.sum(1, keepdim=True) for part, log_probs in pairs], 1)
+            pairs = zip(
+                rest[-1].split(branches, 1), self._distribution.log_probs.split(branches, 1), strict=True
+            )
+            logits = torch.cat(
+                [part - log_probs.exp() * part.sum(1, keepdim=True) for part, log_probs in pairs], 1
+            )
             self._logits.accumulate(logits)
             hidden = self._logits.pass_back(logits, hidden)
         self._actor.backward(cast(Tensor, hidden))

@@ -136,6 +136,7 @@ class Learner:
         update = trainer.update(rollout, used, self.collector.masked, progress)
         experience = Experience(
             lambda: trainer.signal_batches(rollout, used),
+            self.setup.actor.piece_size,
             episodes,
             self.spent.steps - self.setup.budget.before.steps,
             self.setup.budget.progress(replace(self.spent, steps=self.spent.steps + len(used))),
@@ -145,6 +146,7 @@ class Learner:
         for aid in aids:
             aid.learn(experience)
             update.measures.update(aid.take_measures())
+        self.spent.cloning_updates += trainer.optimizer.calls.pop("cloning", 0)
         for network in (self.setup.actor.policy, *aids):
             update_normalizers(network, rollout.observations, upload(used, rollout.device))
         self.collector.release(used)

@@ -18,6 +18,8 @@ from visenc.experiments.training.checkpoint import Lent
 from visenc.experiments.training.hardware import upload
 from visenc.experiments.training.rollout import COMPLETE, NONE, OPEN, Rollout
 
+_RESTORED_AT_ONCE = 1024
+
 
 def _ring_size(buffer_size: int, rollout_capacity: int) -> int:
     return buffer_size + 4 * rollout_capacity
@@ -134,10 +136,13 @@ class Replay:
         orphaned = linked & ~(kept[onward] & (rows["serial"][onward] > rows["serial"]))
         rows["status"][orphaned] = OPEN
         rows["next"] = np.where(linked & ~orphaned, rows["serial"][onward] % size, NONE)
-        places = rows["serial"][kept] % size
+        places, sources = rows["serial"][kept] % size, kept.nonzero()[0]
         self.rows[places], self._previous[places] = rows[kept], state["previous"][kept]
         for name, stored in self.observations.items():
-            stored[upload(places, self.device)] = upload(state["observations"][name][kept], self.device)
+            for part in np.array_split(np.arange(len(places)), len(places) // _RESTORED_AT_ONCE + 1):
+                stored[upload(places[part], self.device)] = upload(
+                    state["observations"][name][sources[part]], self.device
+                )
 
     def _newest(self, name: str, values: Tensor) -> Tensor:
         return values.chunk(self._stacks[name], 3)[-1] if name in self._stacks else values

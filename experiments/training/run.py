@@ -83,6 +83,7 @@ class _Sitting:
             for watcher in self._watchers:
                 watcher.started(config, folder, description)
             learner.start(state)
+            del state  # it may hold a whole replay buffer
             self._train()
             learner.env.close()
             with open_env(config.env, config.eval.split, config.eval.seed) as env:

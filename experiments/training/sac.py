@@ -173,7 +173,7 @@ class SAC(Trainer):
         super().restore(state)
         load_weights(self._target, state["target"])
         self.replay.restore(state["replay"])
-        self._steps = state["steps"]
+        self._steps = state["steps"] if "rows" in state["replay"] else 0  # an empty buffer is filled first
 
     def _due(self, steps: int, steps_per_update: float) -> int:
         """The updates that the latest `steps` have earned."""

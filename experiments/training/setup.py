@@ -114,10 +114,14 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
     buffer_bytes = capacity * (costs.stored_bytes + row_bytes)
     if trainer.kind == "sac":
-        buffer_bytes += replay_bytes(
+        copies = (
+            3 if trainer.save_replay_buffer and device.type == "cpu" else 1
+        )  # while a checkpoint is written
+        buffer_bytes += copies * replay_bytes(
             sensors, costs.stored_bytes + row_bytes // 4, trainer.buffer_size, capacity
         )
-    activations = 2 * costs.activation_bytes * min(piece_size, trainer.batch_size)
+    passes = 6 if config.aids.gail else 2  # its penalty differentiates twice
+    activations = passes * costs.activation_bytes * min(piece_size, trainer.batch_size)
     memory_bytes = buffer_bytes + activations + costs.parameters * _BYTES_PER_PARAMETER
     _check_memory(memory_bytes, buffer_bytes, trainer.buffer_size, device)
 

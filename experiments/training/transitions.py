@@ -1,5 +1,6 @@
 """Decisions together with what followed them, from a rollout, a replay buffer or demonstrations."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Protocol
 
@@ -31,6 +32,10 @@ class Transitions:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def pieces(self, size: int) -> Iterator["Transitions"]:
+        for start in range(0, len(self), size):
+            yield Transitions(self.store, self.numbers[start : start + size], self._policy)
 
     def column(self, name: str) -> Tensor:
         return upload(self.store.rows[name][self.numbers], self.store.device)

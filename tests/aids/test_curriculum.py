@@ -72,6 +72,7 @@ def test_the_arena_draws_for_each_episode_within_the_tasks_range():
     ("overrides", "message"),
     [
         ([lessons(name="sise")], "aids.curriculum: This task has no parameter 'sise'. Did you mean 'size'"),
+        (["+aids.curriculum.size=[{value:null}]"], "a number or a sampler, got nothing"),
         (["+env.parameters.size=2"], "from 6 to 200, got 2"),
         (["+aids.curriculum.size=[{value:8},{value:9}]"], "needs completion_criteria"),
         ([lessons().replace("0.3", "30")], "from 0 to 1"),

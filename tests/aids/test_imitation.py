@@ -64,6 +64,7 @@ def test_a_folder_is_read_whole_and_listed_as_privileged():
     Path("demos/._0.demo").write_text("resource fork")
     result = run(tiny("run", *CLONING, "aids.behavioral_cloning.demo_path=demos", "arm=rays"))
     assert result["privileged"] == [f"{steps} demonstrated steps from demos"]
+    assert (result["updates"], result["cloning_updates"]) == (24, 4 * 3 * (steps // 32))
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,8 @@ def test_a_folder_is_read_whole_and_listed_as_privileged():
             ["env.camera.width=24"],
             r"a.demo does not fit.*reads camera \(image 20x24x3\).*has camera \(image 20x20x3\)",
         ),
+        (["env=arena/ramp", "arm=camera"], "recorded in seek, not in ramp"),
+        (["aids.behavioral_cloning.demo_path='~nobody-at-all/a.demo'"], "Cannot read ~nobody-at-all"),
         (["env=arena/track"], r"acts with .*branches=\(5,\).*continuous=2"),
         (["aids.behavioral_cloning.demo_path=b.demo"], "Cannot read b.demo"),
         (["aids.behavioral_cloning.demo_path=empty"], "holds no .demo file"),
@@ -129,8 +132,10 @@ def test_cloning_unitys_expert_predicts_held_out_episodes():
     expert = read_demo(SHARED / "unity" / "recordings" / "ExpertPushBlock.demo")
     ends = expert.done.nonzero()[0] + 1
     episodes = [expert.records[start:end] for start, end in zip([0, *ends[:-1]], ends, strict=True)]
-    Path("a.demo").write_bytes(demo_bytes("a", expert.spec, [e for n, e in enumerate(episodes) if n % 5]))
-    Path("held.demo").write_bytes(demo_bytes("held", expert.spec, episodes[::5]))
+    Path("a.demo").write_bytes(
+        demo_bytes("push_block", expert.spec, [e for n, e in enumerate(episodes) if n % 5])
+    )
+    Path("held.demo").write_bytes(demo_bytes("push_block", expert.spec, episodes[::5]))
     scene = [
         "env=arena/push_block",
         "env.rays.per_direction=3",

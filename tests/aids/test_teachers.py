@@ -64,6 +64,7 @@ def test_a_teacher_with_memory_advises_as_it_would_act_and_its_steps_count():
         128,
         192,
     )
+    assert RunFolder("run").metrics()[0]["learning_rate"] == config.trainer.learning_rate
     assert result["flops"] == RunFolder("teacher").result()["flops"] + 128 * result["flops_per_step"]
     with pytest.raises(VisencError, match="The teacher took 128 steps"):
         run(tiny("short", "arm=camera_distilled", "arm.teacher.run=teacher", "budget.steps=128"))
@@ -79,6 +80,14 @@ def test_teacher_and_student_each_resume_and_the_model_has_one_input():
     model = export_run(Path("whole"), drop_ignored=True).path
     assert b"obs_0" in model.read_bytes()
     assert b"obs_1" not in model.read_bytes()
+
+
+def test_a_runs_own_teacher_must_be_the_one_that_its_settings_ask_for():
+    config = tiny("run", "arm=camera_distilled")
+    stored = stopped(config, 192).path / "teacher" / "config.yaml"
+    stored.write_text(stored.read_text().replace("visenc.encoders.RayMLP", "theirs.Encoder"))
+    with pytest.raises(VisencError, match=r"ray_encoder._target_: theirs.Encoder there"):
+        run(config)
 
 
 def test_a_mistake_in_the_student_shows_before_the_teacher_trains():

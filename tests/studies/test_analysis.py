@@ -8,6 +8,7 @@ import pytest
 import visenc
 from fake_runs import fake_run, fake_study
 from visenc.experiments.studies.analysis import analyse
+from visenc.experiments.studies.records import smooth_curve
 
 CLEAR = {"rays": 0.9, "camera": 0.7, "blind": 0.1}
 
@@ -127,3 +128,18 @@ def test_reading_results_loads_neither_torch_nor_numba_nor_hydra():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_early_wins_do_not_flatter_a_curve():
+    # Of 100 agents, a few win early; the others all run out of time in the third rollout.
+    rollouts = [(4, 1.0), (6, 1.0), (90, 0.0), (50, 0.5)]
+    metrics = [
+        {"steps": n, "seconds": n, "episodes": count, "success_rate": rate, "agents_ended": ended}
+        for n, ((count, rate), ended) in enumerate(zip(rollouts, (4, 10, 100, 100), strict=True), 1)
+    ]
+    curve = smooth_curve(metrics, {"flops": 47, "steps": 4, "flops_per_step": 10})
+    assert [curve[key].tolist() for key in ("steps", "success_rate", "flops")] == [
+        [3, 4],
+        [0.1, 0.5],
+        [37, 47],
+    ]

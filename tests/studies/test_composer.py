@@ -57,8 +57,9 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
         ("a: &a [1, *a]", "limit"),
         ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)), "limit"),
         ("#" * 2**21, "1 MiB"),
+        ("", "is empty"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_file_is_refused_with_its_cause(content, message):
     with pytest.raises(VisencError, match=message):
@@ -80,6 +81,7 @@ def test_a_bad_file_is_refused_with_its_cause(content, message):
         ("trainer.batch_size=99999", "must not exceed buffer_size"),
         ("budget.steps=0.5", "budget.steps"),
         ("budget={steps:5,seconds:5}", "one unit"),
+        ("trainer.reward_strength=0", "nothing to learn from"),
         ("device=gpu", "not a device"),
         ("run_dir=my (2)", "quotes"),
         ("seed=${nowhere}", "nowhere"),

@@ -100,8 +100,12 @@ def test_flat_adam_matches_torchs_adam_with_clipping():
 @pytest.mark.parametrize("network", ["shared_critic=true", "shared_critic=false", "num_layers=0"])
 def test_the_dense_pass_has_autograds_gradient(tmp_path, task, network):
     def gradients(dense):
-        world = ["arm=all"] if task == "hybrid" else [f"env=arena/{task}", "arm=rays", "ray_encoder.num_layers=2"]
-        config = tiny(tmp_path, *world, f"network.{network}", "network.normalize=true", "trainer.piece_size=16")
+        world = (
+            ["arm=all"] if task == "hybrid" else [f"env=arena/{task}", "arm=rays", "ray_encoder.num_layers=2"]
+        )
+        config = tiny(
+            tmp_path, *world, f"network.{network}", "network.normalize=true", "trainer.piece_size=16"
+        )
         learner = learner_for(config, Bandit() if task == "hybrid" else None)
         assert learner.trainer._dense
         learner.trainer._dense = learner.trainer._dense if dense else None

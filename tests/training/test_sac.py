@@ -69,10 +69,15 @@ def test_without_its_replay_buffer_a_checkpoint_is_smaller_and_still_resumes():
             saved, *SMALL_SAC, "arm=camera", "env.camera.stacks=2", f"trainer.save_replay_buffer={saved}"
         )
         sizes[saved] = next(stopped(config, 128).checkpoints.iterdir()).stat().st_size
-        assert run(config)["updates"] == 28
+        assert run(config)["updates"] == (28 if saved == "true" else 24)  # an empty buffer is filled first
     assert sizes["true"] - sizes["false"] > 128 * 20 * 20 * 3
 
 
 def test_a_replay_buffer_too_large_for_memory_is_refused():
     with pytest.raises(visenc.VisencError, match=r"Lower trainer\.buffer_size"):
         run(tiny("run", *SMALL_SAC, "trainer.buffer_size=10000000000"))
+
+
+def test_a_budget_that_ends_before_the_first_update_is_refused():
+    with pytest.raises(visenc.VisencError, match="no update in 256 steps"):
+        composed(*TINY, "trainer=sac", "trainer.rollout_size=32")

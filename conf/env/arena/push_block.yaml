@@ -13,3 +13,4 @@ rays:
 task:
   _target_: visenc.experiments.envs.arena.tasks.push_block.PushBlock
   max_steps: 1000  # Unity's 5,000 ticks at a decision period of 5
+  block_scale: 2.5

@@ -17,6 +17,7 @@ from visenc.experiments.envs.unity.official import Proto
 
 MAX_BYTES = 2**31
 BRAIN_OFFSET = 33  # the metadata before it is padded, so that Unity can rewrite it in place
+RECORDED_IN = "visenc:"  # and the task, as the behaviour's name in our own recordings
 _VERSIONS = (0, 1)
 
 
@@ -49,7 +50,7 @@ class Demo:
         """To each of the `decisions`. They lie in the next record."""
         actions = Actions(*(column[self.decisions + 1] for column in self.actions()))
         in_range = (actions.discrete >= 0) & (actions.discrete < self.spec.actions.branches)
-        if not (in_range.all() and np.isfinite(actions.continuous).all()):
+        if not in_range.all():
             raise VisencError(f"'{self.name}' holds an action that its own behaviour does not have.")
         return actions
 
@@ -73,6 +74,8 @@ class Demo:
                 raise VisencError(
                     f"Record {row} of '{self.name}' has {len(values)} actions, unlike its behaviour."
                 )
+            if not all(abs(value) < 2**31 for value in values):
+                raise VisencError(f"Record {row} of '{self.name}' has an action that is NaN or out of range.")
             actions.continuous[row], actions.discrete[row] = (
                 values[: spec.continuous],
                 values[spec.continuous :],

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from visenc.experiments.envs.interface import Array, EnvSpec
 from visenc.experiments.envs.unity import official
-from visenc.experiments.envs.unity.demo import BRAIN_OFFSET
+from visenc.experiments.envs.unity.demo import BRAIN_OFFSET, RECORDED_IN
 from visenc.experiments.envs.unity.official import Proto
 from visenc.experiments.envs.unity.stand_in import wire
 
@@ -37,7 +37,7 @@ def demo_bytes(name: str, spec: EnvSpec, episodes: Sequence[Sequence[Proto]]) ->
         number_episodes=len(episodes),
         mean_reward=sum(record.agent_info.reward for record in records) / len(episodes),
     )
-    rest = map(delimited, [wire.brain(name, spec.actions, _PACKAGE), *records])
+    rest = map(delimited, [wire.brain(RECORDED_IN + name, spec.actions, _PACKAGE), *records])
     return b"".join([delimited(meta).ljust(BRAIN_OFFSET, b"\0"), *rest])
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from visenc.errors import VisencError
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import UnityConfig
+from visenc.text import user_path
 
 _TAIL_BYTES, _TAIL_LINES = 4000, 8
 _DISPLAY_SECONDS = 30
@@ -22,7 +23,7 @@ _WHILE_WE_LIVE = '"$@" & exec >&-; read _; kill $!; wait'
 
 def find_executable(path: str) -> Path:
     """A build as ML-Agents finds it, a Linux build's folder, or a program installed beside us or on PATH."""
-    given = Path(path).expanduser()
+    given = user_path(path)
     inside = sorted(given.glob("*.x86_64")) if given.is_dir() else []
     # Ours come first: ML-Agents deletes ".app" and ".exe" anywhere in the path, and reads brackets as patterns.
     candidates: list[Path | str | None] = [given, f"{given}.x86_64", *(inside if len(inside) == 1 else [])]

@@ -3,7 +3,6 @@
 import functools
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -13,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from visenc.errors import VisencError
 from visenc.experiments.studies.mlagents_yaml.translate import Translation, translate
+from visenc.text import user_path
 
 
 class TrainerYamlLoader(ConfigLoaderImpl):
@@ -31,7 +31,7 @@ class TrainerYamlLoader(ConfigLoaderImpl):
                 raise
         if config.get("mlagents_config") is None:
             return config
-        path = Path(str(config.mlagents_config)).expanduser()
+        path = user_path(str(config.mlagents_config))
         typed = {
             override.key_or_group for override in OverridesParser.create(self).parse_overrides(overrides)
         }

@@ -119,10 +119,6 @@ def _behavior(block: Tree, result: Translation) -> None:
     _apply(keys.BEHAVIOR | keys.TRAINERS[trainer], block, "", result)
     if named is not None and "extrinsic" not in signals:
         result.settings["trainer.reward_strength"] = 0.0
-        if not result.aids:
-            result.refused["reward_signals"] = (
-                "without 'extrinsic' or another signal there is nothing to learn from"
-            )
 
 
 def _is_off(value: Any) -> bool:

@@ -26,7 +26,14 @@ class Consistency(Aid):
             shifted = self._actor.policy(
                 shift_images(answer.observations, self._config.random_shift), *answer.context
             )
-        return self._config.consistency_weight * inconsistency(answer.output, shifted)
+        clean = answer.output
+        if self._config.kind == "ppo":
+            return self._config.consistency_weight * inconsistency(clean, shifted)
+        # SAC has no use for the value output, so it holds steady the features that Q is read from.
+        drift: Tensor = (shifted.judged - clean.judged.detach()).square().mean(1)
+        return self._config.consistency_weight * (
+            divergence(clean.distribution, shifted.distribution) + drift
+        )
 
 
 def shift_images(observations: Mapping[str, Tensor], pixels: int) -> dict[str, Tensor]:

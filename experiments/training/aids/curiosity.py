@@ -1,11 +1,12 @@
 """The intrinsic curiosity module (Pathak et al., 2017), at ML-Agents' scales."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from visenc.encoders.distribution import ActionDistribution
 from visenc.experiments.training.aids.config import SignalConfig
-from visenc.experiments.training.aids.interface import Aid, Experience, Workshop
+from visenc.experiments.training.aids.interface import Aid, Workshop
 from visenc.experiments.training.aids.networks import Reader, dense_flops, imitation_error, small_network
 from visenc.experiments.training.transitions import Transitions
 
@@ -34,23 +35,22 @@ class Curiosity(Aid):
     def rewards(self, batch: Transitions) -> Tensor:
         surprise = self._surprise(batch, *self._features(batch))
         # No observation follows a true ending. It gets the average, so that ending is neither sought nor shunned.
-        surprise = torch.where(batch.goes_on > 0, surprise, _mean_of_continuing(surprise, batch))
+        average = (surprise * batch.goes_on).sum() / batch.goes_on.sum().clamp(min=1)
+        surprise = torch.where(batch.goes_on > 0, surprise, average)
         rewards = (self._config.strength * surprise).clamp(max=1.0)
         self.note(reward=rewards)
         return rewards
 
-    def learn(self, experience: Experience) -> None:
-        for batch in experience.batches():
-            now, then = self._features(batch)
-            mean, logits = self.inverse(torch.cat([now, then], 1)).split(
-                [self._actions.continuous, self._actions.choices], 1
-            )
-            guess = ActionDistribution.from_outputs(self._actions, mean, mean, logits, None)
-            inverse = _mean_of_continuing(imitation_error(guess, batch.continuous, batch.chosen), batch)
-            forward = _mean_of_continuing(self._surprise(batch, now, then), batch)
-            (_FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse).backward()
-            self.optimizer.step(self._config.learning_rate)
-            self.note(forward_loss=forward, inverse_loss=inverse)
+    def own_loss(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        now, then = self._features(batch)
+        mean, logits = self.inverse(torch.cat([now, then], 1)).split(
+            [self._actions.continuous, self._actions.choices], 1
+        )
+        guess = ActionDistribution.from_outputs(self._actions, mean, mean, logits, None)
+        inverse = batch.goes_on * imitation_error(guess, batch.continuous, batch.chosen)
+        forward = batch.goes_on * self._surprise(batch, now, then)
+        self.note(forward_loss=forward, inverse_loss=inverse)
+        return _FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse
 
     def _features(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         return self.reader(batch.observations, len(batch)), self.reader(
@@ -60,7 +60,3 @@ class Curiosity(Aid):
     def _surprise(self, batch: Transitions, now: Tensor, then: Tensor) -> Tensor:
         error: Tensor = self.forecast(torch.cat([now, batch.actions], 1)) - then
         return 0.5 * error.square().sum(1)
-
-
-def _mean_of_continuing(values: Tensor, batch: Transitions) -> Tensor:
-    return (values * batch.goes_on).sum() / batch.goes_on.sum().clamp(min=1)

@@ -1,7 +1,6 @@
 """Recordings as rows that the aids can learn from, with the arm's sensors only."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,12 +8,14 @@ import torch
 from visenc.encoders.distribution import from_unit_range
 from visenc.encoders.specs import SensorSpec
 from visenc.errors import VisencError
+from visenc.experiments.envs.config import EnvConfig
 from visenc.experiments.envs.interface import EnvSpec, fresh_arrays
-from visenc.experiments.envs.unity.demo import Demo, read_demos
+from visenc.experiments.envs.unity.demo import RECORDED_IN, Demo, read_demos
 from visenc.experiments.training.aids.interface import Workshop
 from visenc.experiments.training.hardware import free_memory
 from visenc.experiments.training.rollout import NONE, Rollout, row_type
 from visenc.experiments.training.transitions import Transitions
+from visenc.text import user_path
 
 _DECODED_AT_ONCE = 1024
 
@@ -25,7 +26,7 @@ class Demonstrations:
     def __init__(self, path: str, workshop: Workshop) -> None:
         env, actor = workshop.config.env, workshop.actor
         self._policy = policy = actor.policy
-        demos = read_demos(Path(path).expanduser(), env.sensors if env.kind == "unity" else None)
+        demos = read_demos(user_path(path), env.sensors if env.kind == "unity" else None)
         count = sum(len(demo.records) for demo in demos.values())
         if (needed := count * workshop.costs.stored_bytes) > free_memory(actor.device):
             raise VisencError(
@@ -39,6 +40,7 @@ class Demonstrations:
             decisions.append(self.store.size + demo.decisions)
             try:
                 self._add(demo, workshop.env.spec)
+                _check_task(demo, env)
             except VisencError as error:
                 raise VisencError(f"{file} does not fit this environment. {error}") from None
         self.decisions = np.concatenate(decisions)
@@ -75,6 +77,17 @@ class Demonstrations:
             rows["allowed"][asked[:, None], answers.discrete + np.cumsum([0, *env.actions.branches])[:-1]] = (
                 True
             )
+
+
+def _check_task(demo: Demo, env: EnvConfig) -> None:
+    """Many tasks have sensors and actions of the same shape. Unity's own recordings do not name their scene."""
+    recorded = demo.behavior.name.removeprefix(RECORDED_IN)
+    if (
+        env.kind != "unity"
+        and demo.behavior.name.startswith(RECORDED_IN)
+        and recorded not in (env.name, "unity")
+    ):
+        raise VisencError(f"It was recorded in {recorded}, not in {env.name}.")
 
 
 def _counterpart(sensor: SensorSpec, ours: Sequence[SensorSpec], theirs: Sequence[SensorSpec]) -> SensorSpec:

@@ -43,7 +43,6 @@ class Distillation(Aid):
         if untrained_teacher(workshop.config):  # this is only a check, before the teacher's turn
             return
         folder = teacher_folder(workshop.config)
-        # Our own teacher is made of the very code that the user asked for.
         run, result = load_run(folder.path, config.trust or config.run is None), folder.result()
         if result is None or result["status"] != "finished":
             raise VisencError(f"arm.teacher.run: {folder.path} is not a finished run.")
@@ -55,6 +54,7 @@ class Distillation(Aid):
             self.privileged = (
                 f"the teacher {config.run}, whose {result['steps']:,} steps count against the budget"
             )
+        self.privileged += "".join(f", and its {origin}" for origin in result["privileged"])
 
     def wrap(self, env: Env) -> Env:
         assert self._teacher is not None

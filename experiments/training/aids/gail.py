@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
@@ -10,7 +11,7 @@ from visenc.encoders.fusion import to_unit_frames
 from visenc.encoders.layers import dense, swish_layers
 from visenc.experiments.training.aids.config import GailConfig
 from visenc.experiments.training.aids.demonstrations import Demonstrations
-from visenc.experiments.training.aids.interface import Aid, Experience, Workshop
+from visenc.experiments.training.aids.interface import Aid, Workshop
 from visenc.experiments.training.aids.networks import Reader, dense_flops
 from visenc.experiments.training.transitions import Transitions
 
@@ -41,6 +42,7 @@ class GAIL(Aid):
         )
         self.verdict = dense(_CODE_SIZE if config.use_vail else width, 1, gain=0.2)
         self.register_buffer("beta", torch.zeros(()))
+        self._information: list[Tensor] = []  # that passed it, in each piece of this minibatch
         work, flops = workshop.config.trainer.workload, self.reader.flops + dense_flops(self.layers)
         self.flops_per_step = (
             work.rewarded + 12 * work.signal_learnt
@@ -52,29 +54,33 @@ class GAIL(Aid):
         self.note(reward=rewards)
         return rewards
 
-    def learn(self, experience: Experience) -> None:
-        for ours in experience.batches():
-            theirs = self._demonstrations.sample(len(ours), experience.rng)
-            (own, own_code), (expert, expert_code) = (
-                self._judge(batch.observations, self._deeds(batch), noisy=True) for batch in (ours, theirs)
+    def own_loss(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        theirs = self._demonstrations.sample(len(batch), rng)
+        (own, own_code), (expert, expert_code) = (
+            self._judge(steps.observations, self._deeds(steps), noisy=True) for steps in (batch, theirs)
+        )
+        loss, penalty = softplus(own) + softplus(-expert), self._gradient_penalty(batch, theirs)
+        self.note(
+            loss=loss,
+            policy_estimate=own.sigmoid(),
+            expert_estimate=expert.sigmoid(),
+            gradient_penalty=penalty,
+        )
+        if self._config.use_vail:
+            squares, log_spread = (own_code.square() + expert_code.square()) / 2, self.log_spread
+            information = 0.5 * (squares + (2 * log_spread).exp() - 2 * log_spread - 1).sum(1)
+            loss = loss + self.beta * information
+            self._information.append(information.detach())
+            self.note(kl=information, beta=self.beta)
+        return loss + _PENALTY_WEIGHT * penalty
+
+    def step(self) -> None:
+        super().step()
+        if self._information:
+            self.beta.add_(_BETA_RATE * (torch.cat(self._information).mean() - _INFORMATION_LIMIT)).clamp_(
+                min=0
             )
-            loss, penalty = (softplus(own) + softplus(-expert)).mean(), self._gradient_penalty(ours, theirs)
-            self.note(
-                loss=loss,
-                policy_estimate=own.sigmoid(),
-                expert_estimate=expert.sigmoid(),
-                gradient_penalty=penalty,
-            )
-            if self._config.use_vail:
-                code, log_spread = torch.cat([own_code, expert_code]), self.log_spread
-                information = (
-                    0.5 * (code.square() + (2 * log_spread).exp() - 2 * log_spread - 1).sum(1).mean()
-                )
-                loss = loss + self.beta.clone() * information
-                self.beta.add_(_BETA_RATE * (information.detach() - _INFORMATION_LIMIT)).clamp_(min=0)
-                self.note(kl=information, beta=self.beta)
-            (loss + _PENALTY_WEIGHT * penalty).backward()
-            self.optimizer.step(self._config.learning_rate)
+            self._information = []
 
     def _deeds(self, batch: Transitions) -> Tensor:
         """[B, n]: with `use_actions`, the action and whether it ended the episode."""
@@ -107,4 +113,4 @@ class GAIL(Aid):
         inputs = [*observations.values(), deeds]
         slopes = torch.autograd.grad(logits.sum(), inputs, create_graph=True, materialize_grads=True)
         steepness = torch.stack([slope.square().flatten(1).sum(1) for slope in slopes]).sum(0)
-        return ((steepness + 1e-7).sqrt() - 1).square().mean()
+        return ((steepness + 1e-7).sqrt() - 1).square()

@@ -47,6 +47,7 @@ class Experience(NamedTuple):
     """What an aid gets after each of the trainer's updates."""
 
     batches: Callable[[], Iterator[Transitions]]
+    piece_size: int
     episodes: Episodes  # that ended during the rollout
     steps: int  # that this policy had taken before it
     progress: float  # the share of the budget spent with it
@@ -85,7 +86,19 @@ class Aid(nn.Module):
         return None
 
     def learn(self, experience: Experience) -> None:
-        """Its own updates."""
+        """Its own updates. Those of a reward signal lower its `own_loss`, in pieces that fit the cache."""
+        for batch in experience.batches() if self.signal else ():
+            for piece in batch.pieces(experience.piece_size):
+                (self.own_loss(piece, experience.rng).sum() / len(batch)).backward()
+            self.step()
+
+    def own_loss(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        """[B]"""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        assert self.signal
+        self.optimizer.step(self.signal.learning_rate)
 
     @cached_property
     def optimizer(self) -> FlatAdam:

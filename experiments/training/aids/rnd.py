@@ -1,9 +1,10 @@
 """Random network distillation (Burda et al., 2018), at ML-Agents' scale."""
 
+import numpy as np
 from torch import Tensor
 
 from visenc.experiments.training.aids.config import SignalConfig
-from visenc.experiments.training.aids.interface import Aid, Experience, Workshop
+from visenc.experiments.training.aids.interface import Aid, Workshop
 from visenc.experiments.training.aids.networks import Reader
 from visenc.experiments.training.transitions import Transitions
 
@@ -26,12 +27,9 @@ class RND(Aid):
         self.note(reward=rewards)
         return rewards
 
-    def learn(self, experience: Experience) -> None:
-        for batch in experience.batches():
-            loss = self._novelty(batch).mean()
-            loss.backward()
-            self.optimizer.step(self._config.learning_rate)
-            self.note(loss=loss)
+    def own_loss(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        self.note(loss=(novelty := self._novelty(batch)))
+        return novelty
 
     def _novelty(self, batch: Transitions) -> Tensor:
         error: Tensor = self.copier(batch.observations, len(batch)) - self.fixed(

@@ -26,12 +26,17 @@ def untrained_teacher(config: RunConfig) -> RunConfig | None:
     if teacher is None or teacher.method != "distill" or teacher.run:
         return None
     folder = teacher_folder(config)
-    if (folder.result() or {}).get("status") == "finished":
-        return None
     part = {unit: teacher.share * amount for unit, amount in budget.model_dump(exclude_none=True).items()}
     if budget.steps:  # whole rollouts, so that teacher and student together make a plain run's updates
         rollout = config.trainer.rollout_size
         part["steps"] = max(round(part["steps"] / rollout), 1) * rollout
+        if (
+            config.trainer.kind == "sac"
+            and min(part["steps"], budget.steps - part["steps"]) <= config.trainer.buffer_init_steps
+        ):
+            raise VisencError(
+                f"Teacher and student each need more than trainer.buffer_init_steps of the {budget}."
+            )
         if part["steps"] >= budget.steps:
             raise VisencError(
                 f"A teacher would take all of the {budget}. Raise them, or lower arm.teacher.share."
@@ -43,4 +48,6 @@ def untrained_teacher(config: RunConfig) -> RunConfig | None:
         "clip": False,
         "run_dir": str(folder.path),
     }
-    return config.model_copy(update=changes)
+    wanted = config.model_copy(update=changes)
+    # Also when it is finished: it is opened with trust, so it must be the very run that these settings ask for.
+    return None if (folder.check(wanted) or {}).get("status") == "finished" else wanted

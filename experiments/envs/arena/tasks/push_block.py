@@ -1,9 +1,11 @@
 """Unity's PushBlock: push the block into the strip along one wall, for +5, at 1/5000 per physics tick."""
 
 import math
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from visenc.encoders.specs import ActionSpec
 from visenc.experiments.envs.arena import world as w
@@ -17,12 +19,14 @@ BLOCK_TAG, GOAL_TAG, WALL_TAG = range(3)
 GOAL, BLOCK = 5, 6  # after the agent and four walls
 ROOM = 25.0
 GOAL_DEPTH = 3.0
-BLOCK_SIZE = 2.5
 GOAL_COLOUR = (0.15, 0.85, 0.3)
 
 
 class PushBlock(Task):
     motion: ClassVar[Motion] = Motion(speed=10.0, turn_degrees=200.0)
+    variable: ClassVar[Mapping[str, tuple[float, float]]] = {"block_scale": (1, 5)}
+
+    block_scale: Annotated[float, Field(ge=1, le=5)]  # its side, under Unity's name
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -37,12 +41,12 @@ class PushBlock(Task):
         return ActionSpec(branches=(7,))
 
     def generate(self, bodies: Array, rng: Array) -> None:
-        _generate(bodies, rng)
+        _generate(bodies, rng, self.block_scale)
 
     def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
         block, goal = worlds.bodies[:, BLOCK], worlds.bodies[:, GOAL]
         towards_goal = block["x"] * goal["sin"] + block["z"] * goal["cos"]
-        success = towards_goal + BLOCK_SIZE / 2 >= ROOM / 2 - GOAL_DEPTH
+        success = towards_goal + block["half_x"] >= ROOM / 2 - GOAL_DEPTH
         return Outcome(np.where(success, 5.0, 0.0) - 1 / self.max_steps, success, success)
 
     def solve(self, worlds: w.Worlds) -> Actions:
@@ -50,7 +54,7 @@ class PushBlock(Task):
 
 
 @kernel
-def _generate(bodies: Array, rng: Array) -> None:
+def _generate(bodies: Array, rng: Array, size: float) -> None:
     reach = ROOM / 4
     w.place_agent(
         bodies, w.uniform(rng, -reach, reach), w.uniform(rng, -reach, reach), w.uniform(rng, 0.0, math.tau)
@@ -66,7 +70,7 @@ def _generate(bodies: Array, rng: Array) -> None:
     w.face(goal, side * math.pi / 2)
     goal.x, goal.z = goal.sin * (ROOM - GOAL_DEPTH) / 2, goal.cos * (ROOM - GOAL_DEPTH) / 2
 
-    w.shape(bodies[BLOCK], w.BOX, BLOCK_SIZE, 0.75, BLOCK_SIZE, w.PUSHABLE)
+    w.shape(bodies[BLOCK], w.BOX, size, 0.75, size, w.PUSHABLE)
     w.paint(bodies[BLOCK], BLOCK_TAG, (1.0, 0.55, 0.1), w.PLAIN)
     w.scatter(bodies, BLOCK, rng, reach, reach, 0.5)
 
@@ -75,6 +79,7 @@ def _generate(bodies: Array, rng: Array) -> None:
 def _solve(bodies: Array, turn: float) -> int:
     agent, block, goal = bodies[0], bodies[BLOCK], bodies[GOAL]
     right, ahead = w.to_local(goal, float(agent.x - block.x), float(agent.z - block.z))
-    if ahead < -BLOCK_SIZE / 2 and abs(right) < BLOCK_SIZE / 2:
+    size = 2.0 * block.half_x
+    if ahead < -size / 2 and abs(right) < size / 2:
         return move_towards(bodies, block.x + 2.0 * goal.sin, block.z + 2.0 * goal.cos, BLOCK, turn)
-    return move_towards(bodies, block.x - BLOCK_SIZE * goal.sin, block.z - BLOCK_SIZE * goal.cos, 0, turn)
+    return move_towards(bodies, block.x - size * goal.sin, block.z - size * goal.cos, 0, turn)
