@@ -12,17 +12,18 @@ def frame(side):
     return f"env.camera.height={side} env.camera.width={side}"
 
 
+LONGER = "budget.steps=307200"
 DEEP = "budget.steps=61440 trainer.learning_rate=3e-4"
 CELLS = {
     "blind": "arm=blind",
     **{
-        f"{encoder}/{tags}": f"arm=rays ray_encoder={encoder} ray_encoder.tags={tags}"
+        f"{encoder}/{tags}": f"arm=rays ray_encoder={encoder} ray_encoder.tags={tags}" + f" {LONGER}" * (tags != "one_hot" and encoder != "attention")
         for encoder in ("mlp", "conv", "attention")
         for tags in ("one_hot", "id", "embedding")
     },
-    "fully_connected": "encoder=fully_connected",
+    "fully_connected": "encoder=fully_connected encoder.standardize=true",
     "patch_cnn": "encoder=patch_cnn",
-    "simple": f"encoder=simple {frame(20)}",
+    "simple": f"encoder=simple {frame(20)} {LONGER}",
     "nature_cnn": f"encoder=nature_cnn {frame(36)}",
     "resnet": "encoder=resnet",
     "impala": "encoder=impala",

@@ -2,13 +2,13 @@
 # Does memory help? Without it, an agent can only guess, and is right half of the time.
 defaults:
   - override /env: arena/hallway
-  - override /encoder: simple_standardized
+  - override /encoder: patch_cnn  # `simple` stalls at 75% here: it acts on only one of the two symbols
 
 env:
   num_worlds: 64
-  camera: {height: 20, width: 36}
+  camera: {height: 12, width: 24}
 budget:
-  steps: 1600000
+  steps: 1200000
 network:
   num_layers: 1
   normalize: true

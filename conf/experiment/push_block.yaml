@@ -7,6 +7,8 @@ defaults:
 env:
   num_worlds: 256
   camera: {height: 20, width: 28}
+network:
+  normalize: true
 budget:
   steps: 1000000
 trainer:
