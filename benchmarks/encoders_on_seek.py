@@ -17,7 +17,8 @@ DEEP = "budget.steps=61440 trainer.learning_rate=3e-4"
 CELLS = {
     "blind": "arm=blind",
     **{
-        f"{encoder}/{tags}": f"arm=rays ray_encoder={encoder} ray_encoder.tags={tags}" + f" {LONGER}" * (tags != "one_hot" and encoder != "attention")
+        f"{encoder}/{tags}": f"arm=rays ray_encoder={encoder} ray_encoder.tags={tags}"
+        + f" {LONGER}" * (tags != "one_hot")
         for encoder in ("mlp", "conv", "attention")
         for tags in ("one_hot", "id", "embedding")
     },

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from visenc.encoders.build import build_encoder, min_side, seeded
+from visenc.encoders.flops import FlopCounter
 from visenc.encoders.fusion import CONFIG_KEYS
 from visenc.encoders.layers import use_channels_last
 from visenc.encoders.specs import SensorSpec
@@ -133,12 +133,12 @@ def profile(config: Mapping[str, Any], spec: SensorSpec, width: int) -> Profile:
     if spec.kind == "image":
         row = row.contiguous(memory_format=torch.channels_last)
         use_channels_last(encoder)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounter() as counter:
         encoder(row)
     return Profile(
         sum(parameter.numel() for parameter in encoder.parameters()),
         sum(parameter.numel() for parameter in encoder.parameters() if parameter.requires_grad),
-        counter.get_total_flops(),
+        counter.total,
         median_milliseconds(lambda: encoder(row)),
         min_side(type(encoder)),
     )

@@ -77,8 +77,10 @@ def _figure(folder: Path, name: str, draw: Callable[[], Figure]) -> str:
     pdf, svg = io.BytesIO(), io.BytesIO()
     with plots.plot_style():
         figure = draw()
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+        figure.set_layout_engine(None)  # with any engine, each save would lay it out and draw it twice
         figure.savefig(svg, format="svg", metadata={"Date": None})
-        figure.set_layout_engine("none")  # laying out is most of the cost, and once is enough
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_whole(folder / "figures" / f"{name}.pdf", pdf.getvalue())
     return _embedded(svg.getvalue(), "svg+xml")

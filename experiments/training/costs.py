@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
+from visenc.encoders.flops import FlopCounter
 from visenc.encoders.policy import Policy
 from visenc.experiments.training.feature_cache import blank_observations
 
@@ -39,7 +39,7 @@ def measure(policy: Policy, cached: bool = False, shifted: bool = False) -> Cost
     """
     policy = copy.deepcopy(policy).eval()
     observations = blank_observations(policy, cached=False)
-    with FlopCounterMode(display=False) as skipped:
+    with FlopCounter() as skipped:
         stored_bytes = sum(blank.nbytes for blank in blank_observations(policy, cached).values())
     activation_bytes = 4 * sum(blank.numel() for blank in observations.values())
 
@@ -51,11 +51,11 @@ def measure(policy: Policy, cached: bool = False, shifted: bool = False) -> Cost
     for module in policy.modules():
         if not list(module.children()):
             module.register_forward_hook(count)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounter() as counter:
         distribution, value, *_ = policy(observations, None, torch.zeros(1, policy.state_size))
-        act_flops = counter.get_total_flops()
+        act_flops = counter.total
         (value.sum() + distribution.mean.sum() + distribution.log_probs.sum()).backward()
     parameters = sum(parameter.numel() for parameter in policy.parameters())
     passes = 2 if shifted else 1
-    learn_flops = counter.get_total_flops() - skipped.get_total_flops()
+    learn_flops = counter.total - skipped.total
     return Costs(parameters, act_flops, passes * learn_flops, passes * activation_bytes, stored_bytes)

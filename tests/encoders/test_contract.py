@@ -3,12 +3,14 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from visenc import VisencError
 from visenc.encoders import RayLayout, SensorSpec
 from visenc.encoders.build import build_encoder
 from visenc.encoders.catalogue import shipped
 from visenc.encoders.checks import check_contract, profile
+from visenc.encoders.flops import FlopCounter
 from visenc.encoders.weights import architecture_only
 
 IMAGE = shipped("encoder")
@@ -156,3 +158,14 @@ class Flawed(nn.Module):
 def test_each_flaw_fails_its_own_check(flaw, checks):
     config = {"_target_": f"{__name__}.Flawed", "flaw": flaw}
     assert list(faults(config, SensorSpec("x", "vector", (4,)))) == checks
+
+
+@pytest.mark.parametrize("name", ["simple", "vit", "attention-embedding"])
+def test_flops_are_counted_as_torch_counts_them(name):
+    config, spec = CASES[name]
+    encoder = build_encoder(config, spec, 8)
+    with FlopCounter() as ours:
+        encoder(torch.ones(1, *spec.shape)).sum().backward()
+    with FlopCounterMode(display=False) as theirs:
+        encoder(torch.ones(1, *spec.shape)).sum().backward()
+    assert ours.total == theirs.get_total_flops() > 0

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from visenc.encoders.catalogue import shipped
 from visenc.encoders.distribution import ActionDistribution
+from visenc.encoders.flops import FlopCounter
 from visenc.encoders.fusion import Fusion
 from visenc.encoders.layers import dense, swish_layers
 from visenc.experiments.envs.interface import fresh_arrays
@@ -31,9 +31,9 @@ class Reader(nn.Module):
         blank = Rollout(actor.policy.sensors, row_type(actor.policy.actions, 0), 1, actor.device, actor.cache)
         observations = blank.observed(blank.append(1, fresh_arrays(actor.policy.sensors)(1)))
         self.keys = list(observations)
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        with torch.no_grad(), FlopCounter() as counter:
             self.to(actor.device)(observations, 1)
-        self.flops: int = counter.get_total_flops()
+        self.flops: int = counter.total
 
     def forward(self, observations: Mapping[str, Tensor], rows: int) -> Tensor:
         features: Tensor = self.layers(self.fusion(observations, rows))
