@@ -33,7 +33,7 @@ CELLS = {
     "vit": "encoder=vit encoder.patch=4",
     "match3": f"encoder=match3 {frame(12)}",
     "resnet18_pretrained": f"encoder=resnet18_pretrained {frame(32)} budget.steps=61440",
-    "resnet18": f"encoder=resnet18 {DEEP}",
+    "resnet18": f"encoder=resnet18 encoder.stages=2 {DEEP} budget.steps=102400",
     "resnet34": f"encoder=resnet34 encoder.stages=2 {DEEP}",
     "resnet50": f"encoder=resnet50 encoder.stages=2 {DEEP}",
 }

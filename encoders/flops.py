@@ -9,7 +9,9 @@ from torch.utils.flop_counter import flop_registry
 class FlopCounter(TorchDispatchMode):
     """torch's own formulas. Its FlopCounterMode would import the compiler, which adds seconds to every start."""
 
-    total = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -244,3 +244,13 @@ def test_pyramids_pays_only_for_the_brick_which_takes_the_switch_and_a_push():
     assert set(rewards) == {np.float32(-0.001)}
     assert report.endings.reward[0] == pytest.approx(1.999)
     assert [sensor.shape for sensor in env.spec.sensors[1:]] == [(56,)] * 3 + [(4,)]
+
+
+@pytest.mark.parametrize("gate", ["true", "false"])
+def test_hallways_gate_leaves_no_trace_of_how_it_was_reached(gate):
+    env = started("hallway", f"env.task.gate={gate}", worlds=2)
+    for bodies, x, heading in zip(env.worlds.bodies, (-4, 4), (0.3, -0.2), strict=True):
+        put(bodies[0], x, hallway.GATE_Z - 0.1, heading)
+    env.step(discrete([FORWARD] * 2), NOTHING)
+    first, second = env.worlds.bodies[:, 0].tolist()
+    assert (str(first) == str(second)) == (gate == "true")

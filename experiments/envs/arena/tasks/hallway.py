@@ -1,6 +1,7 @@
 """Unity's Hallway: see a symbol at one end of a hall, then pick the matching goal at the other.
 
-The goals are out of range from wherever the symbol is in view, so the agent has to remember it.
+The goals are out of range from wherever the symbol is in view, so the agent has to remember it. In an open hall
+it can do so without memory, by which wall it walks along. A gate therefore puts it back in the middle.
 """
 
 import math
@@ -18,13 +19,17 @@ from visenc.experiments.envs.interface import Actions, Array
 GOAL_TAGS, SYMBOL_TAGS, WALL_TAG = 0, 2, 4  # each pair is O, then X
 SYMBOL, MATCHING, OTHER = 5, 6, 7  # after the agent and four walls
 WIDTH, LENGTH = 10.0, 30.0
-SYMBOL_Z, GOAL_Z = -6.0, 13.0
+SYMBOL_Z, GATE_Z, GOAL_Z = -6.0, -1.5, 13.0
 
 
 class Hallway(Task):
+    """The agent's `memo` is 1 while it is past the gate."""
+
     motion: ClassVar[Motion] = Motion(speed=10.0, turn_degrees=150.0, ticks=6)
     vector_size: ClassVar[int] = 1
     vector_stacks: ClassVar[int] = 3
+
+    gate: bool
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -38,6 +43,8 @@ class Hallway(Task):
         _generate(bodies, rng)
 
     def score(self, worlds: w.Worlds, actions: Actions) -> Outcome:
+        if self.gate:
+            _pass_gate(worlds.bodies)
         touched = worlds.bodies["touched"]
         wrong = touched[:, OTHER]
         success = touched[:, MATCHING] & ~wrong
@@ -51,6 +58,15 @@ class Hallway(Task):
         return discrete(
             [move_towards(b, float(b[MATCHING]["x"]), GOAL_Z, MATCHING, turn) for b in worlds.bodies]
         )
+
+
+@kernel
+def _pass_gate(worlds: Array) -> None:
+    for bodies in worlds:
+        agent = bodies[0]
+        if agent.z >= GATE_Z and not agent.memo:
+            w.place_agent(bodies, 0.0, GATE_Z, 0.0)
+        agent.memo = agent.z >= GATE_Z
 
 
 @kernel
