@@ -10,7 +10,7 @@ class FlopCounter(TorchDispatchMode):
     """torch's own formulas. Its FlopCounterMode would import the compiler, which adds seconds to every start."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.total = 0
 
     @classmethod

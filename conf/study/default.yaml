@@ -6,7 +6,7 @@ encoders: []  # options of `encoder`; empty: the one that is configured
 sweep: []  # further overrides with several values, such as "trainer.beta=0.001,0.01"
 per_arm: {}  # overrides for one arm only, such as {camera: [env.path=Builds/Camera]}
 seeds: 5  # a count, or a list
-threshold: null  # the score that counts as solved; null: 90% success, where the task defines success
+threshold: null  # counts as solved: a success rate up to 1 where the task has one, else a return; null: 90% success
 dry_run: false  # only print the plan, with its estimated time and memory
 
 # Every contender tries the same settings on validation worlds, then runs its best on the seeds above.

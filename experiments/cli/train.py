@@ -9,6 +9,7 @@ from visenc.errors import VisencError
 from visenc.experiments.cli.compare import run_and_report
 from visenc.experiments.studies.composer import Composer
 from visenc.experiments.studies.plan import plan_study
+from visenc.experiments.training.builds import build_digest, was_rebuilt
 from visenc.experiments.training.run_folder import RunFolder
 
 
@@ -39,6 +40,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _train_one(composer: Composer, overrides: list[str]) -> int:
+    for key in (override.key_or_group for override in composer.parse(overrides)):
+        if key.partition(".")[0] in ("study", "study_dir"):
+            raise VisencError(
+                f"{key} belongs to a study. Use visenc compare or train -m, or run_dir for one run."
+            )
     config, origin = composer.run_config(overrides), Path.cwd()
     folder = RunFolder.of(config)
     earlier = folder.check(config)
@@ -57,6 +63,10 @@ def _train_one(composer: Composer, overrides: list[str]) -> int:
 
     if earlier and earlier["status"] == "finished":
         print(f"This run is already finished: held-out {score_text(earlier['eval'])}.")
+        if was_rebuilt(earlier, build_digest(config.env)):
+            print(
+                "Warning: The game has been rebuilt since. To train on the new build, choose another run_dir."
+            )
     elif error := composer.hydra.run(composer.config_name, job, overrides).return_value:
         raise error
     print(f"Run folder: {folder.path}")

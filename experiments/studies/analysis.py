@@ -134,7 +134,7 @@ def _analyse_task(name: str, runs: list[Run], folder: Path, manifest: dict[str, 
     level = manifest.get("threshold")
     goal = Goal("success_rate", _SOLVED_SUCCESS) if has_success else None
     if level is not None:
-        goal = Goal("success_rate" if has_success else "return_mean", level)
+        goal = Goal("success_rate" if has_success and 0 < level <= 1 else "return_mean", level)
 
     findings = audit(runs, random is not None, manifest.get("tuning", {}).get("keys", ()))
     broken = [finding.text for finding in findings if finding.level == "broken"]

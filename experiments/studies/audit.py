@@ -1,19 +1,22 @@
 """Checks, from what the runs recorded, that a comparison on one task was fair."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from visenc.experiments.studies.manifest import world_settings
 from visenc.experiments.studies.records import Run
-from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.config import RunConfig, differing_keys
 
 FEWEST_SEEDS = 5
 SOLID_SEEDS = 10
 
 _SECONDS_TOLERANCE = 0.1  # a budget in seconds is overrun by up to one rollout
 # How a game is reached or batched, which leaves its held-out worlds as they are.
-_PLUMBING = ("env.path", "env.num_worlds", "env.reward_scale", "env.vectorization")
+_PLUMBING = (
+    *("env.path", "env.args", "env.num_worlds", "env.reward_scale", "env.vectorization", "env.sensors."),
+    *("env.no_graphics", "env.width", "env.height", "env.quality_level"),
+)
 
 Level = Literal["ok", "note", "broken"]  # a broken rule forbids a verdict
 
@@ -97,11 +100,6 @@ def _disagreement(runs: Sequence[Run], value: Callable[[Run], Hashable]) -> str:
     return "; ".join(f"{held} ({', '.join(names)})" for held, names in holders.items()) * (len(holders) > 1)
 
 
-def _differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for values in settings for key in values)
-    return [key for key in keys if any(values.get(key) != settings[0].get(key) for values in settings)]
-
-
 def _completeness(runs: Sequence[Run]) -> Finding:
     missing = [f"{run.contender} seed {run.seed} ({run.status})" for run in runs if run.status != "finished"]
     if missing:
@@ -134,7 +132,9 @@ def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> Finding:
             "note",
             f"The trainers differ: {_disagreement(runs, lambda run: _config(run).trainer.kind)}.",
         )
-    if keys := [f"trainer.{key}" for key in _differing([_config(run).trainer.model_dump() for run in runs])]:
+    if keys := [
+        f"trainer.{key}" for key in differing_keys([_config(run).trainer.model_dump() for run in runs])
+    ]:
         why = " Each contender was tuned with the same trials." * bool(set(keys) & set(tuned_keys))
         return Finding(rule, "note", f"These settings differ: {', '.join(keys)}.{why}")
     if unequal := _disagreement(runs, lambda run: f"{run.result['cloning_updates']:,}"):
@@ -161,7 +161,7 @@ def _updates_follow_steps(run: Run) -> bool:
 
 def _heads(runs: Sequence[Run]) -> Finding:
     rule = "Same head"
-    if keys := _differing([_config(run).network.model_dump() for run in runs]):
+    if keys := differing_keys([_config(run).network.model_dump() for run in runs]):
         return Finding(rule, "note", f"These settings differ: {', '.join(f'network.{key}' for key in keys)}.")
     if len({(run.seed, run.result["head_digest"]) for run in runs}) > len({run.seed for run in runs}):
         return Finding(rule, "note", "For one seed, the head's shape or first weights differ between arms.")
@@ -170,10 +170,15 @@ def _heads(runs: Sequence[Run]) -> Finding:
 
 def _worlds(runs: Sequence[Run]) -> Finding:
     rule = "Same worlds"
-    keys = _differing([world_settings(_config(run)) for run in runs])
-    if telling := [key for key in keys if key not in _PLUMBING]:
+    keys = differing_keys([world_settings(_config(run)) for run in runs])
+    if telling := [key for key in keys if not key.startswith(_PLUMBING)]:
         return Finding(rule, "broken", f"The worlds or their scoring differ in {', '.join(telling)}.")
     notes = [f"The arms differ in {', '.join(keys)}; check that the game is the same."] * bool(keys)
+    builds = {(getattr(_config(run).env, "path", None), run.result.get("build")) for run in runs}
+    if len(builds) > len({path for path, _ in builds}):
+        notes.append(
+            f"The game was rebuilt between runs: {_disagreement(runs, lambda run: run.result.get('build'))}."
+        )
     if by_reward := dict.fromkeys(run.contender for run in runs if _config(run).aids.lessons_follow_reward):
         notes.append(
             f"A curriculum driven by reward decides which worlds {', '.join(by_reward)} trained in, so arms and "
@@ -245,10 +250,6 @@ def _seeds(runs: Sequence[Run]) -> Finding:
     rule, counts = "Enough seeds", []
     for contender in dict.fromkeys(run.contender for run in runs):
         own = [run for run in runs if run.contender == contender]
-        if keys := [
-            key for key in _differing([_config(run).learning_settings() for run in own]) if key != "seed"
-        ]:
-            return Finding(rule, "broken", f"The runs of {contender} differ in {', '.join(keys)}.")
         if len({run.seed for run in own}) < len(own):
             return Finding(rule, "broken", f"{contender} has one seed twice; a copy is no evidence.")
         counts.append(len(own))

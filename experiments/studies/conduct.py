@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
+from visenc.errors import VisencError
 from visenc.experiments.studies.exports import record_game_costs
 from visenc.experiments.studies.launch import launch, runs_here, side_by_side
-from visenc.experiments.studies.manifest import check_study_folder, write_manifest
+from visenc.experiments.studies.manifest import check_study_folder, read_manifest, write_manifest
 from visenc.experiments.studies.plan import Plan
 from visenc.experiments.studies.preflight import check_cells
 from visenc.experiments.studies.references import record_references
 from visenc.experiments.studies.tuning import Tuning
+from visenc.experiments.training.builds import build_digest, was_rebuilt
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.progress import cell_title, plain_console
-from visenc.experiments.training.run_folder import RunFolder
+from visenc.experiments.training.run_folder import RunFolder, find_runs
 from visenc.experiments.training.setup import size_text
 from visenc.experiments.training.stopping import stoppable
 
@@ -26,12 +28,21 @@ def conduct(plan: Plan, command: str, quiet: bool = False) -> None:
     if study.tuning.trials:
         tuning = Tuning(plan)
         facts |= {"tuning": {"trials": study.tuning.trials, "seeds": study.tuning.seeds, "keys": tuning.keys}}
+        if find_runs(plan.folder) and read_manifest(plan.folder).get("tuning") != facts["tuning"]:
+            raise VisencError(
+                f"{plan.folder} holds runs that were tuned otherwise, or not at all. Choose another study_dir."
+            )
         _run_unfinished(plan, tuning.runs(), "tuning trials", command, facts, quiet)
         plan = plan if study.dry_run else tuning.winners()
     runs = plan.runs()
     _run_unfinished(plan, runs, "runs", command, facts, quiet)
     if not study.dry_run:
-        record_references(plan.folder, runs)
+        try:
+            record_references(plan.folder, runs)
+        except VisencError as error:  # the runs are in hand, and the audit says what the report lacks
+            plain_console(stderr=True).print(
+                f"Warning: The random policy was not scored. {error}", style="yellow"
+            )
         record_game_costs(runs)
 
 
@@ -48,6 +59,10 @@ def _run_unfinished(
     console.print(
         f"{plan.folder}: {len(runs)} {noun}, {len(runs) - len(waiting)} finished already", style="bold"
     )
+    digests = {key: build_digest(run.env) for key, run in {run.fingerprint(): run for run in runs}.items()}
+    if older := sum(was_rebuilt(RunFolder.of(run).result(), digests[run.fingerprint()]) for run in runs):
+        warning = f"Warning: The game has been rebuilt since {older} of these began. To start anew, change study_dir."
+        plain_console(stderr=True).print(warning, style="yellow")
     counts, total = Counter(run.fingerprint() for run in waiting), 0.0
     for fingerprint, run in {run.fingerprint(): run for run in waiting}.items():
         forecast = forecasts[fingerprint]

@@ -12,19 +12,24 @@ from visenc.experiments.training.watchers import Watcher
 
 def run_and_export(config: RunConfig, watchers: Sequence[Watcher]) -> Result:
     """A Unity run ends with a checked `policy.onnx`."""
-    result, folder = run(config, watchers), RunFolder.of(config)
+    folder, warnings = RunFolder.of(config), []
+    outdated = folder.model_file.exists() and (folder.result() or {}).get("status") != "finished"
+    result = run(config, watchers)
+    if outdated:
+        folder.model_file.replace(folder.model_file.with_stem("policy-unfinished"))
+        warnings.append("The model that was exported before this run finished is now policy-unfinished.onnx.")
     if config.env.kind == "unity" and folder.recording_file.exists() and not folder.model_file.exists():
         from visenc.experiments.export.exporter import export_run
 
         try:
-            warnings = export_run(folder.path, trust=True).warnings
+            warnings += export_run(folder.path, trust=True).warnings
             folder.log(f"exported {folder.model_file.name}")
         except VisencError as error:
-            warnings = [f"The run is saved, but was not exported. {error}"]
-        for warning in warnings:
-            folder.log(f"Warning: {warning}")
-            for watcher in watchers:
-                watcher.warned(warning)
+            warnings.append(f"The run is saved, but was not exported. {error}")
+    for warning in warnings:
+        folder.log(f"Warning: {warning}")
+        for watcher in watchers:
+            watcher.warned(warning)
     return result
 
 

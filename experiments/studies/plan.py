@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from visenc.errors import VisencError, suggest
 from visenc.experiments.studies.composer import Composer
 from visenc.experiments.studies.config import MAX_RUNS, StudyConfig
+from visenc.experiments.studies.manifest import read_manifest
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.files import folder_name
 from visenc.experiments.training.run_folder import RunFolder, find_runs
@@ -54,14 +55,21 @@ class Plan:
 
         A run that is in the folder already is found by its settings, whatever it was called then.
         """
-        existing = {}
+        existing, siblings, listed = {}, {}, read_manifest(self.folder).get("runs", {})
         for folder in find_runs(self.folder):
             config = folder.config()
             existing[config.fingerprint(), config.seed] = folder.path
+            if named := listed.get(folder.path.relative_to(self.folder).as_posix()):
+                siblings[config.fingerprint()] = folder.path.parent, named["variant"]
         runs = []
         for seed, cell in itertools.product(self.seeds, self.cells):
-            path = existing.get((cell.config.fingerprint(), seed), self.folder / cell.place() / f"seed{seed}")
-            run = parse(RunConfig, {**cell.config.model_dump(), "seed": seed, "run_dir": str(path)})
+            # A narrower sweep must not cost a contender the name that tells it from the others.
+            home, variant = siblings.get(
+                fingerprint := cell.config.fingerprint(), (self.folder / cell.place(), {})
+            )
+            path = existing.get((fingerprint, seed), home / f"seed{seed}")
+            own = {"seed": seed, "run_dir": str(path), "variant": variant | cell.config.variant}
+            run = parse(RunConfig, cell.config.model_dump() | own)
             # One clip of each contender is enough.
             runs.append(run.model_copy(update={"clip": run.clip and seed == self.seeds[0]}))
         for run in runs:
@@ -145,6 +153,10 @@ def _cells(composer: Composer, axes: Axes, study: StudyConfig) -> tuple[Cell, ..
                 if len(values) > 1 and key not in _NOT_A_VARIANT
             }
             config = composer.run_config(overrides)
+            for key in swept.keys() & {f"env.{key}" for key in config.env.incidental}:
+                raise VisencError(
+                    f"{key} does not tell runs apart, so it cannot be swept. Use one study_dir for each."
+                )
             twin = cells.get(config.fingerprint())
             if twin:  # the same run, so the keys in which they differ do not describe it
                 swept = {key: value for key, value in twin.config.variant.items() if swept.get(key) == value}

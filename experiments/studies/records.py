@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 from visenc.errors import VisencError
 from visenc.experiments.studies.manifest import read_manifest
 from visenc.experiments.studies.statistics import Scores
-from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.config import RunConfig, differing_keys
 from visenc.experiments.training.files import read_json
 from visenc.experiments.training.run_folder import TUNING_FOLDER, Result, RunFolder, find_runs
 
@@ -24,7 +24,7 @@ GAME_COSTS = ("model_bytes", "latency_ms_1", "latency_ms_16", "latency_ms_128")
 
 # A swept key under these changes the question, so only runs that agree on it are compared.
 _CONDITIONS = ("env.", "budget.", "eval.")
-_SENSING = ("env.camera.", "env.rays.", "env.resize", "env.path")
+_NOT_THE_WORLD = ("env.camera.", "env.rays.", "env.resize", "env.reward_scale", "env.num_worlds")
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,34 @@ def read_runs(folder: Path, curves: bool = True, trials: bool = False) -> list[R
     paths = dict.fromkeys([*(folder / place for place in planned), *(run.path for run in found)])
     if not paths:
         raise VisencError(f"{folder} holds no runs.")
-    return [
+    runs = [
         _read(RunFolder(path), planned.get(path.relative_to(folder).as_posix()), curves) for path in paths
     ]
+    return _told_apart(runs)
+
+
+def _told_apart(runs: list[Run]) -> list[Run]:
+    """Runs that were started one by one can share a name and not their settings. Those join the name."""
+    groups: dict[tuple[str, str], dict[int, dict[str, Any]]] = {}
+    for index, run in enumerate(runs):
+        if run.config:
+            groups.setdefault((run.task, run.contender), {})[index] = {
+                **run.config.learning_settings(),
+                "seed": None,
+            }
+    for group in groups.values():
+        keys = differing_keys(list(group.values()))
+        classes = tuple(key.removesuffix("_target_") for key in keys if key.endswith("._target_"))
+        keys = [
+            key for key in keys if key.endswith("._target_") or not key.startswith(classes)
+        ]  # not their options
+        for index, settings in group.items():
+            more = [
+                f"{key.removesuffix('._target_')}={settings.get(key)}".replace("visenc.encoders.", "")
+                for key in keys
+            ]
+            runs[index] = replace(runs[index], contender=" ".join([runs[index].contender, *more]))
+    return runs
 
 
 def _read(folder: RunFolder, planned: Mapping[str, Any] | None, curves: bool) -> Run:
@@ -88,7 +113,7 @@ def _read(folder: RunFolder, planned: Mapping[str, Any] | None, curves: bool) ->
 def _named(path: Path, names: Mapping[str, Any], status: str, **rest: Any) -> Run:
     task, contender = [names["task"]], [names["arm"]]
     for key, value in names["variant"].items():
-        condition = key.startswith(_CONDITIONS) and not key.startswith(_SENSING)
+        condition = key.startswith(_CONDITIONS) and not key.startswith(_NOT_THE_WORLD)
         (task if condition else contender).append(f"{key}={value}")
     return Run(path, " ".join(task), names["arm"], " ".join(contender), names["seed"], status, **rest)
 

@@ -78,4 +78,7 @@ def _changed(config: RunConfig, overrides: Sequence[str], composer: Composer) ->
         if config.env.kind == "arena" and key in ("env.field_of_view", "env.view_range"):
             for sensor in ("camera", "rays"):
                 OmegaConf.update(tree, key.replace(".", f".{sensor}."), override.value())
+        held_out = key.replace("env.variation.", "env.held_out_variation.")
+        if held_out in known and held_out not in (other.key_or_group for _, other in parsed):
+            OmegaConf.update(tree, held_out, override.value())
     return parse(RunConfig, cast(dict[str, Any], OmegaConf.to_container(tree)))

@@ -43,6 +43,14 @@ class Tuning:
                 raise VisencError(
                     f"study.tuning.space: only trainer and encoder settings can be tuned, not {key}."
                 )
+            if any(
+                key == override.partition("=")[0].lstrip("+")
+                for cell in plan.cells
+                for override in cell.overrides
+            ):
+                raise VisencError(
+                    f"{key} is both set and tuned. Drop it from the command or from study.tuning.space."
+                )
         if max(plan.seeds) >= _FIRST_SEED:
             raise VisencError(f"Seeds from {_FIRST_SEED:,} up are kept for tuning trials.")
         self.keys = list(space)
@@ -64,7 +72,10 @@ class Tuning:
 
     def _tried(self, cell: Cell, settings: tuple[str, ...]) -> Cell:
         overrides = (*cell.overrides, *settings)
-        config = self._plan.composer.run_config(overrides)
+        try:
+            config = self._plan.composer.run_config(overrides)
+        except VisencError as error:
+            raise VisencError(f"study.tuning.space: {error}") from None
         return Cell(overrides, config.model_copy(update={"variant": cell.config.variant}))
 
     def _runs(self, trial: Cell, number: int) -> list[RunConfig]:

@@ -14,6 +14,7 @@ from visenc.experiments.envs.interface import Env
 from visenc.experiments.training import checkpoint
 from visenc.experiments.training.aids.teacher import untrained_teacher
 from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.builds import build_digest, was_rebuilt
 from visenc.experiments.training.clips import record_episode, to_gif
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.environments import open_env
@@ -69,6 +70,7 @@ class _Sitting:
         self._unsaved: checkpoint.State | None = None
         self._saved = Spent()
         self._warnings: list[str] = []
+        self._build = build_digest(setup.config.env)
 
     def run(self) -> Result:
         config, folder, learner = self._setup.config, self._folder, self._learner
@@ -78,10 +80,13 @@ class _Sitting:
         folder.rewind_metrics(self._saved.steps)
         folder.add_sitting(provenance(self._setup.actor.device, self._saved.steps))
         folder.log("\n".join(description))
+        rebuilt = state and was_rebuilt(folder.result(), self._build)
         result = self._write_result("running")
         try:
             for watcher in self._watchers:
                 watcher.started(config, folder, description)
+            if rebuilt:
+                self._warn(f"The game was rebuilt after step {self._saved.steps:,} of this run.")
             learner.start(state)
             del state  # it may hold a whole replay buffer
             self._train()
@@ -178,6 +183,7 @@ class _Sitting:
             "flops": self._setup.budget.flops(spent),
             **self._setup.facts(),
             "hardware": hardware(self._setup.actor.device),
+            "build": self._build,
             "warnings": self._warnings,
             **more,
         }
