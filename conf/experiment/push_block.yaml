@@ -10,9 +10,10 @@ env:
 network:
   normalize: true
 budget:
-  steps: 1000000
+  steps: 2000000
 trainer:
-  # Rewards are rare at first. A rollout without any has only noise to learn from, so rollouts are large.
+  # Chance earns one reward in about 100,000 steps. A rollout without any has only noise to learn from.
+  advantage_floor: 0.2
   buffer_size: 8192
   batch_size: 512
 study:

@@ -8,6 +8,8 @@ env:
   num_worlds: 64
 budget:
   steps: 409600
+trainer:
+  advantage_floor: 0.0  # the aids are measured against plain PPO
 study:
   name: teachers
   arms: [camera, camera_predicts_rays, camera_ray_critic, camera_distilled]

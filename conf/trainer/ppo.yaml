@@ -14,4 +14,5 @@ epsilon_schedule: ${.learning_rate_schedule}
 lambd: 0.95
 time_horizon: null  # also cut advantage traces every so many decisions of an episode
 value_weight: 0.5
+advantage_floor: 0.0  # advantages are divided by their deviation, or by this if it is larger
 max_grad_norm: 0.5  # null: no clipping, as in ML-Agents

@@ -88,6 +88,7 @@ class PPOConfig(_TrainerConfig):
     lambd: _Share
     time_horizon: PositiveInt | None
     value_weight: NonNegativeFloat
+    advantage_floor: NonNegativeFloat = 0.0
 
     @property
     def rollout_size(self) -> int:

@@ -44,6 +44,16 @@ def test_sequences_follow_episodes_up_to_their_length():
     assert cut_sequences(*two_agents(), 2).tolist() == [0, 1, 0, 2, 3]
 
 
+def test_a_floor_keeps_faint_advantages_faint(tmp_path):
+    def spread(floor):
+        learner = learner_for(tiny(tmp_path, "arm=rays", f"trainer.advantage_floor={floor}"))
+        used, _ = learner.collector.collect(64, Spent())
+        return learner.trainer._samples(learner.collector.rollout, used).advantage.std(correction=0).item()
+
+    assert spread(0) == pytest.approx(1) == spread(1e-4)
+    assert spread(100) == pytest.approx(2 * spread(200))
+
+
 def test_clipping_matches_numbers_worked_by_hand():
     log_ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1]).log().requires_grad_()
     surrogate = clipped_surrogate(log_ratio, torch.tensor([2.0, -2, 2, -2, 2]), 0.2)
