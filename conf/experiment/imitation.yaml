@@ -9,8 +9,6 @@ env:
   num_worlds: 64
 budget:
   steps: 245760
-trainer:
-  advantage_floor: 0.0  # the aids are measured against plain PPO
 study:
   name: imitation
   arms: [rays]

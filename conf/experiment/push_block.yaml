@@ -7,8 +7,6 @@ defaults:
 env:
   num_worlds: 256
   camera: {height: 20, width: 28}
-network:
-  normalize: true
 budget:
   steps: 2000000
 trainer:

@@ -8,8 +8,10 @@ env:
   num_worlds: 64
 budget:
   steps: 409600
+network:
+  normalize: true
 trainer:
-  advantage_floor: 0.0  # the aids are measured against plain PPO
+  advantage_floor: 0.0
 study:
   name: teachers
   arms: [camera, camera_predicts_rays, camera_ray_critic, camera_distilled]

@@ -121,7 +121,9 @@ class PPO(Trainer):
             advantage, columns["stream_targets"] = self._streams.estimate(
                 self.actor, rollout, rows, used, config, advantage
             )
-        columns["advantage"] = (advantage - advantage.mean()) / max(advantage.std() + np.float32(1e-8), np.float32(config.advantage_floor))
+        columns["advantage"] = (advantage - advantage.mean()) / max(
+            advantage.std() + np.float32(1e-8), np.float32(config.advantage_floor)
+        )
         return Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
 
     def _accumulate(
