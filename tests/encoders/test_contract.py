@@ -72,7 +72,9 @@ def test_mlagents_encoders_have_its_parameter_counts(name, parameters):
 
 @pytest.mark.parametrize("name", [name for name in IMAGE if not name.startswith(("resnet34", "resnet50"))])
 def test_a_frame_either_fits_or_is_refused_with_the_minimum(name):
-    needed = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5}.get(name, 1)
+    needed = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5}.get(
+        name.removesuffix("_standardized"), 1
+    )
     config = IMAGE[name] | CUT.get(name, {})
     frames = [(8, 8), (20, 20), (35, 35), (36, 36), (12, 84), (needed, needed), (max(needed - 1, 1), 40)]
     for index, (rows, columns) in enumerate(frames if "stages" not in config else [(1, 1), (12, 84)]):

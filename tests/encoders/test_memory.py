@@ -13,9 +13,8 @@ def test_a_step_matches_torchs_cell(cell, reference, width):
     theirs.weight_ih, theirs.bias_ih = memory.from_input.weight, memory.from_input.bias
     theirs.weight_hh, theirs.bias_hh = memory.from_hidden.weight, memory.from_hidden.bias
     features, state = torch.randn(3, 5), torch.randn(3, 8)
-    expected = (
-        torch.cat(theirs(features, state.chunk(2, 1)), 1) if cell == "lstm" else theirs(features, state)
-    )
+    inputs = (features - features.mean(1, True)) / (features.var(1, False, True) + 1e-5).sqrt()
+    expected = torch.cat(theirs(inputs, state.chunk(2, 1)), 1) if cell == "lstm" else theirs(inputs, state)
     output, following = memory(features, state, None)
     torch.testing.assert_close(following, expected)
     torch.testing.assert_close(output, expected[:, :width])

@@ -72,7 +72,7 @@ def test_an_entry_point_becomes_an_option(own_files):
         env=os.environ | {"PYTHONPATH": path},
     )
     assert (
-        "{'_target_': 'columns:Columns', 'channels': 3} {'_target_': 'visenc.encoders.Simple'}" in done.stdout
+        "{'_target_': 'columns:Columns', 'channels': 3} {'_target_': 'visenc.encoders.Simple'," in done.stdout
     )
     assert re.search(r"stripes +[\d,]+ ", done.stdout)
     assert re.search(r"broken +encoder: cannot import", done.stdout)

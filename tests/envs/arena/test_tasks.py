@@ -144,12 +144,13 @@ def test_push_block_has_unitys_rewards():
 @pytest.mark.parametrize(("goal", "reward"), [(hallway.MATCHING, 1.0), (hallway.OTHER, -0.1)])
 def test_hallway_has_unitys_rewards(goal, reward):
     env = started("hallway")
+    env.worlds.bodies["memo"][:, 0] = 1  # past the gate
     put(env.worlds.bodies[0, 0], env.worlds.bodies[0, goal]["x"], 9)
     assert until_it_ends(env, FORWARD)[1].reward[0] == pytest.approx(reward - 6 / 3000)
 
 
 def test_hallway_never_shows_symbol_and_goal_together():
-    env, rng = started("hallway", worlds=4096), np.random.default_rng(0)
+    env, rng = started("hallway", "env.task.gate=false", worlds=4096), np.random.default_rng(0)
     bodies = env.worlds.bodies
     assert (bodies["tag"][:, hallway.SYMBOL] - 2 == bodies["tag"][:, hallway.MATCHING]).all()
     for agent in bodies[:, 0]:

@@ -183,14 +183,20 @@ def test_ctrl_c_saves_and_leaves_no_player():
         "budget.steps=10000000",
         "run_dir=run",
     ]
-    command = [sys.executable, "-m", "visenc", "train", *overrides]
+    # Tests that run as a background job inherit an ignored SIGINT, which a terminal's programs do not.
+    start = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    start += "runpy.run_module('visenc', run_name='__main__')"
+    command = [sys.executable, "-c", start, "train", *overrides]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as trainer:
         metrics = RunFolder("run").metrics_file
         while trainer.poll() is None and not (metrics.exists() and len(RunFolder("run").metrics()) > 1):
             time.sleep(0.05)
         children = psutil.Process(trainer.pid).children(recursive=True)
         os.killpg(trainer.pid, signal.SIGINT)
-        errors = trainer.communicate()[1]
+        try:
+            errors = trainer.communicate(timeout=120)[1]
+        finally:
+            trainer.kill()
     assert (trainer.returncode, "Traceback" in errors) == (130, False)
     result = RunFolder("run").result()
     assert (result["status"], result["steps"] >= 64) == ("interrupted", True)
