@@ -31,8 +31,9 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "grid.color": "#ececec",
     "legend.frameon": False,
-    "pdf.fonttype": 42,
 }
+# Publishers ask for TrueType, but embedding it takes longer than drawing the figure does.
+_MOST_TASKS_IN_TRUETYPE = 6
 
 
 class Look(NamedTuple):
@@ -49,9 +50,10 @@ def looks(study: Study) -> dict[str, Look]:
 
 
 @contextmanager
-def plot_style() -> Iterator[None]:
+def plot_style(study: Study) -> Iterator[None]:
     """Figures must be both made and saved inside this."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    style = _STYLE | {"pdf.fonttype": 42 if len(study.tasks) <= _MOST_TASKS_IN_TRUETYPE else 3}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

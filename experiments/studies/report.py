@@ -36,8 +36,8 @@ def write_report(study: Study) -> Path:
         section["game_cost"] = tables.game_cost_table(study, task)
         section["baselines"] = tables.baseline_lines(study, task)
         if any(task.finished.values()):
-            section["curves"] = _figure(folder, f"{name}-curves", partial(plots.curves_figure, study, task))
-            section["scores"] = _figure(folder, f"{name}-scores", partial(plots.scores_figure, study, task))
+            section["curves"] = _figure(study, f"{name}-curves", partial(plots.curves_figure, study, task))
+            section["scores"] = _figure(study, f"{name}-scores", partial(plots.scores_figure, study, task))
         section["views"] = [_embedded(path.read_bytes(), "png") for path in _views(study, task)]
         for contender, own in task.finished.items():
             clip = next((path for run in own if (path := RunFolder(run.path).clip_file).exists()), None)
@@ -52,7 +52,7 @@ def write_report(study: Study) -> Path:
         lstrip_blocks=True,
     )
     pages.filters |= {"number": number, "place": partial(_place, study)}
-    profile = _figure(folder, "profile", partial(plots.profile_figure, study)) if study.normalized else None
+    profile = _figure(study, "profile", partial(plots.profile_figure, study)) if study.normalized else None
     page = pages.get_template("report.jinja").render(
         study=study, sections=sections, looks=plots.looks(study), profile=profile
     )
@@ -72,17 +72,17 @@ def _views(study: Study, task: TaskResults) -> list[Path]:
     return [path for path in paths if path.exists()][:_MAX_VIEWS]
 
 
-def _figure(folder: Path, name: str, draw: Callable[[], Figure]) -> str:
+def _figure(study: Study, name: str, draw: Callable[[], Figure]) -> str:
     """Saves the PDF, and returns the same figure for the page."""
     pdf, svg = io.BytesIO(), io.BytesIO()
-    with plots.plot_style():
+    with plots.plot_style(study):
         figure = draw()
         if layout := figure.get_layout_engine():
             layout.execute(figure)
         figure.set_layout_engine(None)  # with any engine, each save would lay it out and draw it twice
         figure.savefig(svg, format="svg", metadata={"Date": None})
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    write_whole(folder / "figures" / f"{name}.pdf", pdf.getvalue())
+    write_whole(study.folder / "figures" / f"{name}.pdf", pdf.getvalue())
     return _embedded(svg.getvalue(), "svg+xml")
 
 
