@@ -59,7 +59,9 @@ class Progress(Watcher):
             self._console.print(self._title, style="bold")
             self._console.print("\n".join(f"  {line}" for line in description))
         self._shown = time.monotonic()
-        if self._bar and self._console.is_terminal:
+        # Jupyter claims to be a terminal, but cannot erase a line.
+        in_notebook = type(self._console.file).__module__.startswith("ipykernel")
+        if self._bar and self._console.is_terminal and not in_notebook:
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()
 
