@@ -52,7 +52,9 @@ def looks(study: Study) -> dict[str, Look]:
 @contextmanager
 def plot_style(study: Study) -> Iterator[None]:
     """Figures must be both made and saved inside this."""
-    style = _STYLE | {"pdf.fonttype": 42 if len(study.tasks) <= _MOST_TASKS_IN_TRUETYPE else 3}
+    style: dict[Any, Any] = _STYLE | {
+        "pdf.fonttype": 42 if len(study.tasks) <= _MOST_TASKS_IN_TRUETYPE else 3
+    }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
