@@ -87,7 +87,7 @@ def test_they_learn_from_unitys_irregular_agents(trainer):
 
 @needs_shared
 def test_the_flat_file_with_everything_on_trains_the_camera_and_exports():
-    """At a small size; docs/results.md has it at its own."""
+    """At a small size."""
     world = ["env=arena/push_block", "env.camera.height=20", "env.camera.width=20", "env.task.max_steps=20"]
     small = [
         "budget.steps=128",
