@@ -14,9 +14,6 @@ import visenc
 from visenc.encoders import SensorSpec
 from visenc.encoders.catalogue import shipped
 from visenc.experiments.export.exporter import checked_export, export_run, faults_of
-from visenc.experiments.export.hosts import replay
-from visenc.experiments.export.parity import FLOAT_OUTPUTS, in_batches
-from visenc.experiments.export.sessions import onnx_runtime
 from visenc.experiments.studies.composer import Composer
 from visenc.experiments.studies.rescoring import rescore
 from visenc.experiments.training.environments import open_env
@@ -63,16 +60,6 @@ def matrix(*only):
         yield report(f"{len(chosen)} x {overrides}", agreements)
 
 
-def print_each_output(parity):
-    """A memory cell counts into the hundreds, where float32 itself is coarse."""
-    steps = in_batches(parity.recording, mixed=False)
-    ours = replay(parity.torch_host(parity.policy), steps)
-    theirs = replay(parity.onnx_host(onnx_runtime(parity.model, "CPUExecutionProvider", threads=1)), steps)
-    for name in ours.keys() & set(FLOAT_OUTPUTS):
-        error, size = abs(ours[name] - theirs[name]).max(), abs(ours[name]).max()
-        print(f"{name}: largest error {error:.1e}, in values up to {size:.1f}", flush=True)
-
-
 def long():
     """Once across the episode ends that it meets, and once with a memory that is never cleared."""
     settings = "env=arena/hallway arm=camera encoder=resnet network.memory=lstm budget.steps=4096 clip=false"
@@ -82,7 +69,6 @@ def long():
         run = load_run(folder)
     with open_env(run.config.env, "test", 0) as env:
         played = record(env, Recorder(PolicyPlayer(run.actor(), False, 0), env.spec.actions, None, 1, STEPS))
-    print_each_output(checked_export(run.policy, run.env_spec.sensors, played))
     for recording in (played, played._replace(first=played.first & False)):
         for row in checked_export(run.policy, run.env_spec.sensors, recording).check(half=False):
             yield report(f"{row.backend}: {row.decisions:,} steps, {row.episode_ends} episode ends", [row])
