@@ -33,12 +33,12 @@ def time_visenc(config: Any, rollouts: int) -> dict[str, float]:
     from visenc.experiments.envs.make import make_env
     from visenc.experiments.training import checkpoint
     from visenc.experiments.training.hardware import keep_freed_memory
-    from visenc.experiments.training.learner import Learner
+    from visenc.experiments.training.overlap import make_learner
     from visenc.experiments.training.setup import prepare
 
     keep_freed_memory()
     env = make_env(config.env, "train", 0)
-    learner = Learner(prepare(config, env), env)
+    learner = make_learner(prepare(config, env), env)
     learner.start()
     learner.iterate()
     began = time.perf_counter()

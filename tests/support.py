@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import visenc
 from visenc.encoders import ActionSpec, SensorSpec
 from visenc.experiments.envs.interface import Endings, Env, EnvSpec, Report
+from visenc.experiments.training.budget import Spent
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -134,11 +136,11 @@ class Bandit(ScriptedEnv):
 def learner_for(config, env=None):
     """A started learner, on `env` or else on the config's own environment."""
     from visenc.experiments.envs.make import make_env
-    from visenc.experiments.training.learner import Learner
+    from visenc.experiments.training.overlap import make_learner
     from visenc.experiments.training.setup import prepare
 
     env = env or make_env(config.env, "train", config.seed)
-    learner = Learner(prepare(config, env), env)
+    learner = make_learner(prepare(config, env), env)
     learner.start()
     return learner
 
@@ -157,3 +159,11 @@ def weights_of(folder):
         name: value.numpy().tobytes()
         for name, value in visenc.load_policy(folder).module.state_dict().items()
     }
+
+
+def first_gradient(learner):
+    used, _ = learner.collector.collect(64, Spent())
+    parameters, seen = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad], []
+    learner.trainer.optimizer.step = lambda *_: seen.append(torch.cat([p.grad.flatten() for p in parameters]))
+    learner.trainer.update(learner.collector.rollout, used, learner.collector.masked, 0.0)
+    return seen[0]

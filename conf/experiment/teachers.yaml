@@ -8,10 +8,6 @@ env:
   num_worlds: 64
 budget:
   steps: 409600
-network:
-  normalize: true
-trainer:
-  advantage_floor: 0.0
 study:
   name: teachers
   arms: [camera, camera_predicts_rays, camera_ray_critic, camera_distilled]

@@ -16,3 +16,4 @@ time_horizon: null  # also cut advantage traces every so many decisions of an ep
 value_weight: 0.5
 advantage_floor: 0.0  # advantages are divided by their deviation, or by this if it is larger
 max_grad_norm: 0.5  # null: no clipping, as in ML-Agents
+overlap: false  # collect the next rollout during the update, with a policy that is one update behind

@@ -175,7 +175,7 @@ def _cells(composer: Composer, axes: Axes, study: StudyConfig) -> tuple[Cell, ..
 
 def _default_folder(study: StudyConfig, given: Axes) -> Path:
     """The same command finds the same study, also with more seeds, arms or another launcher."""
-    skipped = ("seed", "arm", "device", "threads", "logger", "clip", "checkpoint")
+    skipped = ("seed", "arm", "device", "threads", "execution", "logger", "clip", "checkpoint")
     telling = sorted(
         override
         for key, values in given.items()

@@ -1,6 +1,6 @@
 """Runs a policy on a batch of observations and brings its decisions back to the host."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from visenc.encoders.policy import Policy
 from visenc.experiments.envs.interface import Actions, Array
 from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import upload
+
+Noise = tuple[Array, Array]  # normal [n, continuous] and Gumbel [n, choices]
 
 
 class Decisions(NamedTuple):
@@ -43,12 +45,16 @@ class Actor:
         self.cache = cache
         self._continuous_end = 2 + policy.actions.continuous
         self._discrete_end = self._continuous_end + len(policy.actions.branches)
+        self._on_device: Callable[..., Tensor] = self._packed
+
+    def begin(self) -> None:
+        """Before decisions, if the policy may have learnt since the last."""
+        self.policy.eval()
 
     def autocast(self) -> AbstractContextManager[object]:
         """Acting and learning use the same precision, so that their probabilities agree."""
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
 
-    @torch.inference_mode()
     def decide(
         self,
         observations: Mapping[str, Tensor],
@@ -57,26 +63,11 @@ class Actor:
         rng: np.random.Generator | None,
     ) -> Decisions:
         """Sample with `rng`, or take the likeliest actions without one. `memory` is [n, state_size], n > 0."""
-        count, spec = len(memory), self.policy.actions
+        count, spec, noise = len(memory), self.policy.actions, None
         if rng is not None:
-            normal = upload(rng.standard_normal((count, spec.continuous), np.float32), self.device)
-            gumbel = upload(rng.gumbel(size=(count, spec.choices)).astype(np.float32), self.device)
-        pieces = []
-        for start in range(0, count, self.piece_size):
-            rows = slice(start, start + self.piece_size)
-            with self.autocast():
-                distribution, value, state, *_ = self.policy(
-                    {name: values[rows] for name, values in observations.items()},
-                    None if allowed is None else upload(allowed[rows], self.device),
-                    upload(memory[rows], self.device),
-                )
-            chosen = distribution.mode() if rng is None else distribution.sample(normal[rows], gumbel[rows])
-            log_prob = distribution.log_prob(*chosen)
-            pieces.append(
-                torch.cat([value[:, None], log_prob[:, None], chosen[0], chosen[1].float(), state], 1)
-            )
-        # Packed, so that a GPU is waited for once.
-        packed = (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).cpu().numpy()
+            normal = rng.standard_normal((count, spec.continuous), np.float32)
+            noise = normal, rng.gumbel(size=(count, spec.choices)).astype(np.float32)
+        packed = self._answer(observations, allowed, memory, noise)
         if not np.isfinite(packed).all():
             raise FloatingPointError("the network's output holds NaN or infinity")
         return Decisions(
@@ -87,3 +78,39 @@ class Actor:
             packed[:, self._discrete_end :],
             self.policy.squashed,
         )
+
+    @torch.inference_mode()
+    def _answer(
+        self, observations: Mapping[str, Tensor], allowed: Array | None, memory: Array, noise: Noise | None
+    ) -> Array:
+        """The columns of `Decisions` side by side, so that a GPU is waited for once."""
+        hosted = (allowed, memory, *(noise or (None, None)))
+        uploaded = (None if values is None else upload(values, self.device) for values in hosted)
+        return self._on_device(dict(observations), *uploaded).cpu().numpy()
+
+    def _packed(
+        self,
+        observations: Mapping[str, Tensor],
+        allowed: Tensor | None,
+        memory: Tensor,
+        normal: Tensor | None,
+        gumbel: Tensor | None,
+    ) -> Tensor:
+        pieces = []
+        for start in range(0, len(memory), self.piece_size):
+            rows = slice(start, start + self.piece_size)
+            with self.autocast():
+                distribution, value, state, *_ = self.policy(
+                    {name: values[rows] for name, values in observations.items()},
+                    None if allowed is None else allowed[rows],
+                    memory[rows],
+                )
+            if normal is None or gumbel is None:
+                chosen = distribution.mode()
+            else:
+                chosen = distribution.sample(normal[rows], gumbel[rows])
+            log_prob = distribution.log_prob(*chosen)
+            pieces.append(
+                torch.cat([value[:, None], log_prob[:, None], chosen[0], chosen[1].float(), state], 1)
+            )
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces)

@@ -36,7 +36,7 @@ class Collector:
         sensors: Sequence[SensorSpec],
     ) -> None:
         """`sensors` are those to store: the policy's, and any that its aids read."""
-        self.env, self.actor, self.rng = env, actor, rng
+        self.env, self.actor, self.rng, self.sensors = env, actor, rng, sensors
         policy = actor.policy
         row = row_type(policy.actions, policy.state_size)
         self.rollout = Rollout(
@@ -53,8 +53,8 @@ class Collector:
 
     def collect(self, steps: int, spent: Spent) -> tuple[Array, Episodes]:
         """The numbers of `steps` complete rows, and the episodes that ended meanwhile."""
-        self.actor.policy.eval()
         began, simulating = time.perf_counter(), 0.0
+        self.actor.begin()
         while self._complete < steps:
             actions = self._act()
             before = time.perf_counter()

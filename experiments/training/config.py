@@ -29,7 +29,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 _Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 # Keys that may change between two sittings of one run, or between two runs that count as the same.
-_INCIDENTAL = {"run_dir", "variant", "device", "threads", "checkpoint", "logger", "clip"}
+_INCIDENTAL = {"run_dir", "variant", "device", "threads", "execution", "checkpoint", "logger", "clip"}
 
 
 class ArmConfig(Settings):
@@ -69,6 +69,10 @@ class _TrainerConfig(Settings):
             )
         return self
 
+    @property
+    def overlaps(self) -> bool:
+        return False
+
 
 class Workload(NamedTuple):
     """How many times, on average, each step is worked on."""
@@ -89,6 +93,11 @@ class PPOConfig(_TrainerConfig):
     time_horizon: PositiveInt | None
     value_weight: NonNegativeFloat
     advantage_floor: NonNegativeFloat = 0.0
+    overlap: bool = False
+
+    @property
+    def overlaps(self) -> bool:
+        return self.overlap
 
     @property
     def rollout_size(self) -> int:
@@ -195,6 +204,7 @@ class RunConfig(Settings):
     seed: _Seed
     device: str
     threads: PositiveInt | None
+    execution: Literal["auto", "eager", "cuda_graphs"] = "auto"
     run_dir: str | None
     variant: dict[str, str]  # the swept settings that tell this run from others of its arm
 

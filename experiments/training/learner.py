@@ -12,18 +12,18 @@ import torch
 from visenc.encoders.fusion import update_normalizers
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Array, Env
+from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.agents import Episodes
 from visenc.experiments.training.aids.interface import Experience
 from visenc.experiments.training.budget import Spent
 from visenc.experiments.training.checkpoint import load_weights
 from visenc.experiments.training.collector import Collector
 from visenc.experiments.training.evaluation import summarize
+from visenc.experiments.training.execution import quickest_actor
 from visenc.experiments.training.hardware import upload
-from visenc.experiments.training.ppo import PPO
-from visenc.experiments.training.replay import Replay
-from visenc.experiments.training.sac import SAC
-from visenc.experiments.training.setup import Setup
-from visenc.experiments.training.trainer import Trainer, Update
+from visenc.experiments.training.rollout import Rollout
+from visenc.experiments.training.setup import TRAINERS, Setup
+from visenc.experiments.training.trainer import Parts, Update
 
 _RATIO_TOLERANCE = {False: 1e-3, True: 0.25}  # by whether bfloat16 is on
 
@@ -38,13 +38,13 @@ class Learner:
         self._rng = np.random.default_rng(config.seed)
         for aid in setup.aids:
             env = aid.wrap(env)
-        self.collector = Collector(env, actor, self._rng, config.trainer.rollout_size, setup.stored_sensors)
-        self.trainer: Trainer
-        if config.trainer.kind == "ppo":
-            self.trainer = PPO(config, actor, setup.aids, env.reward_scale, self._rng)
-        else:
-            replay = Replay(self.collector.rollout, setup.stored_sensors, config.trainer.buffer_size)
-            self.trainer = SAC(config, actor, setup.aids, env.reward_scale, self._rng, replay)
+        stored = setup.stored_sensors
+        self.collector = Collector(env, self._acting(), self._rng, config.trainer.rollout_size, stored)
+        # Where acting and learning run side by side, the order in which they draw must not matter.
+        self._learning_rng = self._rng.spawn(1)[0] if config.trainer.overlaps else self._rng
+        rng, rollout = self._learning_rng, self.collector.rollout
+        parts = Parts(config, actor, setup.aids, env.reward_scale, rng, rollout, stored, setup.fused)
+        self.trainer = TRAINERS[config.trainer.kind](parts)
 
     def start(self, state: Mapping[str, Any] | None = None) -> None:
         """Begin afresh, or from a checkpoint."""
@@ -54,6 +54,7 @@ class Learner:
             for aid in self.setup.aids:
                 aid.restore(state["aids"][aid.name])
             self._rng.bit_generator.state = state["rng"]
+            self._learning_rng.bit_generator.state = state.get("learning_rng", state["rng"])
             self.spent, self.warnings = Spent(**state["spent"]), list(state["warnings"])
             self._veterans = state["veterans"]
         for aid in self.setup.aids:
@@ -70,6 +71,7 @@ class Learner:
             "trainer": self.trainer.state(),
             "aids": {aid.name: aid.state() for aid in self.setup.aids},
             "rng": self._rng.bit_generator.state,
+            "learning_rng": self._learning_rng.bit_generator.state,
             "spent": asdict(self.spent),
             "warnings": self.warnings,
             "veterans": self._veterans,
@@ -98,9 +100,8 @@ class Learner:
             torch.cuda.manual_seed_all(torch_seed)
 
         progress = self.setup.budget.progress(spent)
-        used, episodes = self.collector.collect(self.next_rollout(), spent)
+        steps, episodes, update = self._advance(progress)
         began = time.perf_counter()
-        update = self._learn(used, episodes, progress)
         tensors = [*actor.policy.parameters(), *actor.policy.buffers()]
         weights = torch.stack([tensor.detach().sum().float() for tensor in tensors]).sum()
         *values, weight_sum = torch.stack([*update.measures.values(), weights]).tolist()
@@ -108,7 +109,7 @@ class Learner:
             raise FloatingPointError("the loss or the weights hold NaN or infinity")
         measures = dict(zip(update.measures, values, strict=True))
         spent.update_seconds += time.perf_counter() - began
-        spent.steps += len(used)
+        spent.steps += steps
         spent.updates += update.gradient_steps
         spent.episodes += len(episodes.returns)
         self._veterans = np.union1d(self._veterans, episodes.agents)
@@ -131,23 +132,41 @@ class Learner:
             **{f"env/{name}": value for name, value in stats.metrics.items() if math.isfinite(value)},
         }
 
-    def _learn(self, used: Array, episodes: Episodes, progress: float) -> Update:
-        trainer, rollout, aids = self.trainer, self.collector.rollout, self.setup.aids
-        update = trainer.update(rollout, used, self.collector.masked, progress)
+    def _acting(self) -> Actor:
+        return quickest_actor(self.setup.config, self.setup.actor, self.setup.fused)
+
+    def _advance(self, progress: float) -> tuple[int, Episodes, Update]:
+        """Returns the steps that were learnt from, and the episodes that ended among them."""
+        collector = self.collector
+        used, episodes = collector.collect(self.next_rollout(), self.spent)
+        began = time.perf_counter()
+        update = self._learn(collector.rollout, used, collector.masked, episodes, progress)
+        collector.release(used)
+        self.spent.update_seconds += time.perf_counter() - began
+        return len(used), episodes, update
+
+    def _learn(
+        self, rollout: Rollout, used: Array, masked: bool, episodes: Episodes, progress: float
+    ) -> Update:
+        trainer, aids = self.trainer, self.setup.aids
+        update = trainer.update(rollout, used, masked, progress)
         experience = Experience(
             lambda: trainer.signal_batches(rollout, used),
             self.setup.actor.piece_size,
             episodes,
             self.spent.steps - self.setup.budget.before.steps,
             self.setup.budget.progress(replace(self.spent, steps=self.spent.steps + len(used))),
-            trainer.optimizer,
-            self._rng,
+            self._step_policy,
+            self._learning_rng,
         )
         for aid in aids:
             aid.learn(experience)
             update.measures.update(aid.take_measures())
-        self.spent.cloning_updates += trainer.optimizer.calls.pop("cloning", 0)
+        rows = upload(used, rollout.device)
         for network in (self.setup.actor.policy, *aids):
-            update_normalizers(network, rollout.observations, upload(used, rollout.device))
-        self.collector.release(used)
+            update_normalizers(network, rollout.observations, rows)
         return update
+
+    def _step_policy(self, learning_rate: float, objective: str) -> None:
+        self.trainer.optimizer.step(learning_rate, objective=objective)
+        self.spent.cloning_updates += 1

@@ -13,7 +13,7 @@ from visenc.experiments.training.hardware import upload
 
 
 class Piece(NamedTuple):
-    span: slice  # of the epoch's order
+    span: slice  # of its minibatch
     sequences: Sequences | None = None
     firsts: Tensor | None = None  # within the piece, the row at which each sequence starts
 
@@ -22,34 +22,36 @@ class Piece(NamedTuple):
         return memory if self.firsts is None else memory[self.firsts]
 
 
-def plan_epoch(
-    count: int,
-    sequence: Array | None,
-    batch_size: int,
-    piece_size: int,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> tuple[Array, list[list[Piece]]]:
-    """An order of `count` rows, and the pieces of each minibatch. `sequence` is each row's, with memory.
+class Minibatch(NamedTuple):
+    samples: Array  # their numbers, sequence after sequence
+    starts: Array  # whether each is the first of its sequence; without memory, all are
 
-    As in ML-Agents, rows that do not fill a last minibatch sit this epoch out. Every minibatch has the
-    same number of rows with or without memory: a sequence that straddles two goes on from its stored state.
+    def pieces(self, size: int, recurrent: bool, device: torch.device) -> list[Piece]:
+        """They end only where sequences do, so that they add up to the whole minibatch's gradient."""
+        possible = self.starts.nonzero()[0]
+        cuts = possible[np.diff(possible // size, prepend=-1) != 0].tolist()
+        spans = [slice(*ends) for ends in pairwise([*cuts, len(self.samples)])]
+        return [unrolled(span, self.starts[span], device) if recurrent else Piece(span) for span in spans]
+
+
+def plan_epoch(
+    count: int, sequence: Array | None, batch_size: int, rng: np.random.Generator
+) -> list[Minibatch]:
+    """Shuffles `count` samples. `sequence` is each one's, with memory.
+
+    As in ML-Agents, samples that do not fill a last minibatch sit this epoch out. Every minibatch has the
+    same number of them with or without memory: a sequence that straddles two goes on from its stored state.
     """
     if sequence is None:
         order, starts = rng.permutation(count), np.ones(count, bool)
     else:
         order = np.argsort(rng.permutation(sequence.max() + 1)[sequence], kind="stable")
         starts = np.diff(sequence[order], prepend=-1) != 0
-    batch_size = min(batch_size, count)
-    minibatches = []
-    for first in range(0, count - batch_size + 1, batch_size):
-        starts[first] = True
-        # Pieces end only where sequences do, so that they add up to the whole minibatch's gradient.
-        possible = first + starts[first : first + batch_size].nonzero()[0]
-        cuts = possible[np.diff((possible - first) // piece_size, prepend=-1) != 0].tolist()
-        spans = [slice(*ends) for ends in pairwise([*cuts, first + batch_size])]
-        minibatches.append([Piece(s) if sequence is None else unrolled(s, starts[s], device) for s in spans])
-    return order, minibatches
+    size = min(batch_size, count)
+    starts[::size] = True
+    return [
+        Minibatch(order[end - size : end], starts[end - size : end]) for end in range(size, count + 1, size)
+    ]
 
 
 def unrolled(span: slice, starts: Array, device: torch.device) -> Piece:

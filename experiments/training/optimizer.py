@@ -1,6 +1,5 @@
 """Adam over one flat tensor, so that clearing, clipping and stepping cost one call each."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,15 +25,15 @@ class FlatAdam:
             parameter.data = weight.copy_(parameter.detach())
             parameter.grad = gradients[name]
         self._state: dict[str, Any] = {}
-        self.calls: Counter[str] = Counter()  # by objective, until they are taken out
 
-    def step(self, learning_rate: float, max_norm: float | None = None, objective: str = "main") -> None:
+    def step(
+        self, learning_rate: float | Tensor, max_norm: float | None = None, objective: str = "main"
+    ) -> None:
         """Apply the gradients that have been accumulated, and clear them. Each objective has its own moments."""
         steps, mean, square = self._moments_of(objective)
         if max_norm:
             self._gradient *= (max_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0)
         steps += 1
-        self.calls[objective] += 1
         # The kernel behind Adam(fused=True), without its wrappers, which also import torch's compiler.
         torch._fused_adam_(
             [self._weights],
@@ -43,7 +42,7 @@ class FlatAdam:
             [square],
             [],
             [steps],
-            lr=learning_rate,
+            lr=learning_rate,  # type: ignore[arg-type]
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,

@@ -1,93 +1,86 @@
 """Proximal policy optimisation. Without aids, nothing in `update` waits for the device."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from visenc.encoders.build import seeded
+from visenc.encoders.policy import Policy
+from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.aids.interface import Aid, Answer
 from visenc.experiments.training.budget import scheduled
 from visenc.experiments.training.config import RunConfig
-from visenc.experiments.training.dense_pass import DensePass, is_dense
+from visenc.experiments.training.costs import Costs
+from visenc.experiments.training.graphs import Graphed
 from visenc.experiments.training.hardware import upload
-from visenc.experiments.training.minibatches import Piece, plan_epoch
-from visenc.experiments.training.objective import Targets, Weights, autograd_loss, direct_loss
+from visenc.experiments.training.minibatches import Minibatch, Piece, plan_epoch
+from visenc.experiments.training.objective import Samples, Weights, ppo_loss
 from visenc.experiments.training.rollout import Rollout
-from visenc.experiments.training.trainer import Trainer, Update
+from visenc.experiments.training.trainer import Parts, Trainer, Update
 from visenc.experiments.training.transitions import Transitions
 from visenc.experiments.training.value_streams import ValueStreams
 
 # Where ML-Agents' linear schedules end.
 _LAST_EPSILON, _LAST_BETA = 0.1, 1e-5
 
-
-class Samples(NamedTuple):
-    """Columns with one entry per decision."""
-
-    row: Tensor
-    continuous: Tensor
-    discrete: Tensor
-    allowed: Tensor
-    memory: Tensor
-    log_prob: Tensor
-    advantage: Tensor
-    target: Tensor  # of the value
-    stream_targets: Tensor  # of the values that aids add
-    fresh: Tensor
+Stored = Mapping[str, Tensor]  # a rollout's observations
 
 
 class PPO(Trainer):
-    def __init__(
-        self,
-        config: RunConfig,
-        actor: Actor,
-        aids: Sequence[Aid],
-        reward_scale: float,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, parts: Parts) -> None:
+        config, actor, aids = parts.config, parts.actor, parts.aids
         assert config.trainer.kind == "ppo"
         self.config = config.trainer
         with seeded(config.seed, "value streams"):
             self._streams = ValueStreams(aids, actor.policy.head.body.width).to(actor.device)
-        super().__init__(config, actor, aids, self._streams, reward_scale, rng)
-        self._loss = direct_loss if actor.device.type == "cpu" else autograd_loss
-        plain = actor.device.type == "cpu" and not (aids or actor.bfloat16)
-        self._dense = DensePass(actor.policy) if plain and is_dense(actor.policy) else None
-        self._gathered: dict[str, Tensor] = {}
+        super().__init__(parts, self._streams)
+        plain = not any(aid.needs_autograd for aid in aids)
+        self._fused = parts.fused if plain else None
+        # Sequences differ in length from one minibatch to the next, which a graph cannot.
+        graphed = plain and config.execution == "cuda_graphs" and not actor.policy.state_size
+        self._graphed = Graphed(self._step_on_device) if graphed else None
+
+    @staticmethod
+    def own_bytes(
+        config: RunConfig, sensors: Sequence[SensorSpec], row_bytes: int, capacity: int, device: torch.device
+    ) -> int:
+        copies = 2 * config.trainer.overlaps + (config.execution == "cuda_graphs")
+        return copies * capacity * row_bytes
+
+    @staticmethod
+    def own_flops(config: RunConfig, policy: Policy, costs: Costs, aids: Sequence[Aid]) -> float:
+        """The values that aids add take another pass."""
+        return costs.act_flops * any(aid.signal or aid.informant for aid in aids)
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
         config, policy, device = self.config, self.actor.policy, self.actor.device
         learning_rate = self._learning_rate(progress)
         epsilon = scheduled(config.epsilon_schedule, config.epsilon, _LAST_EPSILON, progress)
         beta = scheduled(config.beta_schedule, config.beta, _LAST_BETA, progress)
+        weights = Weights(epsilon, config.value_weight, beta, 1 / min(config.batch_size, len(used)))
 
-        everything = self._samples(rollout, used)
+        samples = self._samples(rollout, used, masked)
         sequence = cut_sequences(rollout.rows, used, self._sequence_length) if policy.state_size else None
+        if self._graphed:
+            schedule = upload(np.array([learning_rate, epsilon, beta], np.float32), device)
+            self._graphed.hold(rollout.observations, samples, schedule)
         policy.train()
         seen: list[Tensor] = []
-        gradient_steps = 0
         for _ in range(config.num_epoch):
-            order, minibatches = plan_epoch(
-                len(used), sequence, config.batch_size, self.actor.piece_size, self.rng, device
-            )
-            shuffle = upload(order, device)
-            samples = Samples(*(column.index_select(0, shuffle) for column in everything))
-            for pieces in minibatches:
-                size = pieces[-1].span.stop - pieces[0].span.start
-                weights = Weights(epsilon, config.value_weight, beta, 1 / size)
-                seen += [
-                    self._accumulate(rollout, samples, piece, masked, weights, progress) for piece in pieces
-                ]
-                if not gradient_steps:
-                    drift = (torch.cat(seen, 1)[0].abs() * samples.fresh[:size]).max()
-                self.optimizer.step(learning_rate, config.max_grad_norm)
-                gradient_steps += 1
+            for minibatch in plan_epoch(len(used), sequence, config.batch_size, self.rng):
+                if self._graphed:
+                    terms = self._graphed(upload(minibatch.samples, device))
+                else:
+                    terms = self._accumulate(rollout.observations, samples, minibatch, weights, progress)
+                    self.optimizer.step(learning_rate, config.max_grad_norm)
+                if not seen:
+                    fresh = upload(rollout.rows["fresh"][used[minibatch.samples]], device)
+                    drift = (terms[0].abs() * fresh).max()
+                seen.append(terms)
 
         log_ratio, surrogate, value_error, entropy = torch.cat(seen, 1)
         measures = {
@@ -96,12 +89,10 @@ class PPO(Trainer):
             "entropy": entropy.mean(),
             "approx_kl": (log_ratio.expm1() - log_ratio).mean(),
             "clip_fraction": (log_ratio.expm1().abs() > epsilon).float().mean(),
-            "value_estimate": everything.target.mean(),
+            "value_estimate": samples.target.mean(),
             "first_ratio_error": drift,  # 0 unless acting and learning compute different things
         }
-        return Update(
-            gradient_steps, {"learning_rate": learning_rate, "epsilon": epsilon, "beta": beta}, measures
-        )
+        return Update(len(seen), {"learning_rate": learning_rate, "epsilon": epsilon, "beta": beta}, measures)
 
     def signal_batches(self, rollout: Rollout, used: Array) -> Iterator[Transitions]:
         size = min(self.config.batch_size, len(used))
@@ -109,7 +100,7 @@ class PPO(Trainer):
             for numbers in self.rng.permutation(used)[: len(used) // size * size].reshape(-1, size):
                 yield Transitions(rollout, numbers, self.actor.policy)
 
-    def _samples(self, rollout: Rollout, used: Array) -> Samples:
+    def _samples(self, rollout: Rollout, used: Array, masked: bool) -> Samples:
         config, rows = self.config, rollout.rows[: rollout.size].copy()
         rows["reward"] *= self._reward_scale
         advantage = advantages(rows, used, config.gamma, config.lambd, config.time_horizon)
@@ -124,47 +115,50 @@ class PPO(Trainer):
         columns["advantage"] = (advantage - advantage.mean()) / max(
             advantage.std() + np.float32(1e-8), np.float32(config.advantage_floor)
         )
-        return Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
+        samples = Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
+        return samples if masked else samples._replace(allowed=None)
 
     def _accumulate(
+        self, stored: Stored, samples: Samples, minibatch: Minibatch, weights: Weights, progress: float
+    ) -> Tensor:
+        """Add a minibatch's gradient. Returns the terms of its loss."""
+        if self._fused:
+            return self._fused.accumulate(stored, samples, minibatch, weights)
+        actor = self.actor
+        pieces = minibatch.pieces(actor.piece_size, actor.policy.state_size > 0, actor.device)
+        chosen = upload(minibatch.samples, actor.device)
+        return self._backpropagate(stored, samples, chosen, pieces, weights, progress)
+
+    def _step_on_device(self, stored: Stored, samples: Samples, schedule: Tensor, chosen: Tensor) -> Tensor:
+        """A whole gradient step, in which all that changes between steps is a tensor."""
+        (learning_rate, epsilon, beta), size = schedule, self.actor.piece_size
+        pieces = [Piece(slice(start, start + size)) for start in range(0, len(chosen), size)]
+        weights = Weights(epsilon, self.config.value_weight, beta, 1 / len(chosen))
+        terms = self._backpropagate(stored, samples, chosen, pieces, weights, progress=0.0)
+        self.optimizer.step(learning_rate, self.config.max_grad_norm)
+        return terms
+
+    def _backpropagate(
         self,
-        rollout: Rollout,
+        stored: Stored,
         samples: Samples,
-        piece: Piece,
-        masked: bool,
+        chosen: Tensor,
+        pieces: list[Piece],
         weights: Weights,
         progress: float,
     ) -> Tensor:
-        """Add a piece's share of the minibatch's gradient. Returns the terms of its loss."""
-        span = piece.span
-        observations = self._gather(rollout, samples.row[span])
-        context = (
-            samples.allowed[span] if masked else None,
-            piece.starting(samples.memory[span]),
-            piece.sequences,
-        )
-        columns = (samples.continuous, samples.discrete, samples.log_prob, samples.advantage, samples.target)
-        targets = Targets(*(column[span] for column in columns))
-        if self._dense:
-            _, gradients, terms = direct_loss(self._dense.forward(observations, context[0]), targets, weights)
-            self._dense.backward(gradients)
-            return terms
-        with self.actor.autocast():
-            output = self.actor.policy(observations, *context)
-        tensors, gradients, terms = self._loss(output, targets, weights)
-        added = self._aid_losses(Answer(observations, context, output, progress))
-        if self._streams.count:
-            error = self._streams(observations, output.judged) - samples.stream_targets[span]
-            added.append(weights.value * error.square().sum())
-        tensors += [loss * weights.sample for loss in added]
-        gradients += [None] * len(added)
-        torch.autograd.backward(tensors, cast(list[Tensor], gradients))
-        return terms
-
-    def _gather(self, rollout: Rollout, rows: Tensor) -> dict[str, Tensor]:
-        observations = {}
-        for name, stored in rollout.observations.items():
-            if name not in self._gathered or len(self._gathered[name]) < len(rows):
-                self._gathered[name] = stored.new_empty(len(rows), *stored.shape[1:])
-            observations[name] = torch.index_select(stored, 0, rows, out=self._gathered[name][: len(rows)])
-        return observations
+        seen = []
+        for piece in pieces:
+            own = samples.take(chosen[piece.span])
+            observations = {name: values.index_select(0, own.row) for name, values in stored.items()}
+            context = (own.allowed, piece.starting(own.memory), piece.sequences)
+            with self.actor.autocast():
+                output = self.actor.policy(observations, *context)
+            loss, terms = ppo_loss(output, own, weights)
+            loss = sum(self._aid_losses(Answer(observations, context, output, progress)), loss)
+            if self._streams.count:
+                error = self._streams(observations, output.judged) - own.stream_targets
+                loss = loss + weights.value * error.square().sum()
+            (loss * weights.sample).backward()
+            seen.append(terms)
+        return torch.cat(seen, 1)

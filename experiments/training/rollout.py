@@ -4,6 +4,7 @@ Links in place of a [time, agent] grid let agents decide irregularly, join and l
 the training device; the small columns stay on the host.
 """
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -120,6 +121,13 @@ class Rollout:
         for stored in self.observations.values():
             stored[: self.size] = stored[torch.from_numpy(kept).to(self.device)]
         return renumbered
+
+    def copy(self) -> "Rollout":
+        """To learn from, while this one is filled again."""
+        other = copy.copy(self)
+        other.rows = self.rows.copy()
+        other.observations = {name: stored.clone() for name, stored in self.observations.items()}
+        return other
 
     def state(self) -> dict[str, Any]:
         return {

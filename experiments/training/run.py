@@ -21,7 +21,7 @@ from visenc.experiments.training.environments import open_env
 from visenc.experiments.training.evaluation import PolicyPlayer, evaluate
 from visenc.experiments.training.files import write_json, write_whole
 from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
-from visenc.experiments.training.learner import Learner
+from visenc.experiments.training.overlap import make_learner
 from visenc.experiments.training.provenance import hardware, provenance
 from visenc.experiments.training.recording import Recorder, save_recording
 from visenc.experiments.training.run_folder import Result, RunFolder, blank_result, explain
@@ -66,7 +66,7 @@ class _Sitting:
     def __init__(self, setup: Setup, env: Env, folder: RunFolder, watchers: Sequence[Watcher]) -> None:
         self._setup, self._folder = setup, folder
         self._watchers = [*watchers, *trackers(setup.config.logger, self._warn)]
-        self._learner = Learner(setup, env)
+        self._learner = make_learner(setup, env)
         self._unsaved: checkpoint.State | None = None
         self._saved = Spent()
         self._warnings: list[str] = []

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,16 +12,16 @@ from visenc.encoders.build import seeded
 from visenc.encoders.distribution import HALF_LOG_TWO_PI, ActionDistribution
 from visenc.encoders.layers import dense, swish_layers
 from visenc.encoders.policy import Policy
-from visenc.encoders.specs import ActionSpec
+from visenc.encoders.specs import ActionSpec, SensorSpec
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.aids.interface import Aid, Answer, Informed
 from visenc.experiments.training.checkpoint import load_weights
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.costs import Costs
 from visenc.experiments.training.minibatches import Piece, unrolled
-from visenc.experiments.training.replay import Replay
+from visenc.experiments.training.replay import Replay, replay_bytes
 from visenc.experiments.training.rollout import Rollout
-from visenc.experiments.training.trainer import Trainer, Update
+from visenc.experiments.training.trainer import Parts, Trainer, Update
 from visenc.experiments.training.transitions import Transitions
 
 _DISCRETE_ENTROPY = 0.2  # ML-Agents' aim, as a share of the most that a branch can have
@@ -58,13 +57,6 @@ def _depth(actions: ActionSpec) -> int:
     return 2 if actions.continuous else 1  # continuous actions enter only here
 
 
-def critic_flops(policy: Policy, hidden: int) -> int:
-    """For one sampled step: both twins learn, guide the actor and give the target."""
-    actions, passes = policy.actions, 2 * (3 + 2 + 1)
-    inputs = policy.head.body.width + actions.continuous
-    return passes * 2 * hidden * (inputs + (_depth(actions) - 1) * hidden + max(actions.choices, 1))
-
-
 def squashed_sample(distribution: ActionDistribution) -> tuple[Tensor, Tensor]:
     """Continuous actions [B, continuous] through which gradients flow, and entropies [B, parts]: of the
     continuous actions together, estimated from that sample, and exactly of each branch."""
@@ -92,17 +84,11 @@ def entropy_aims(actions: ActionSpec, allowed: Tensor) -> Tensor:
 
 
 class SAC(Trainer):
-    def __init__(
-        self,
-        config: RunConfig,
-        actor: Actor,
-        aids: Sequence[Aid],
-        reward_scale: float,
-        rng: np.random.Generator,
-        replay: Replay,
-    ) -> None:
+    def __init__(self, parts: Parts) -> None:
+        config, actor, aids, policy = parts.config, parts.actor, parts.aids, parts.actor.policy
         assert config.trainer.kind == "sac"
-        self.config, self.replay, policy = config.trainer, replay, actor.policy
+        self.config = config.trainer
+        self.replay = Replay(parts.rollout, parts.sensors, self.config.buffer_size)
         self._signals = [aid for aid in aids if aid.signal]
         gammas = [self.config.gamma, *(aid.signal.gamma for aid in aids if aid.signal)]
         self._gammas = torch.tensor(gammas, device=actor.device)
@@ -110,10 +96,10 @@ class SAC(Trainer):
         with seeded(config.seed, "critics"):
             informed = Informed(aids, policy.head.body.width)
             self.critics = Critics(informed, policy.actions, config.network.hidden_units, len(gammas))
-        parts = bool(policy.actions.continuous) + len(policy.actions.branches)
+        entropies = bool(policy.actions.continuous) + len(policy.actions.branches)
         own = nn.ModuleDict({"critics": self.critics})
         own.register_parameter(
-            "log_entcoef", nn.Parameter(torch.full((parts,), math.log(self.config.init_entcoef)))
+            "log_entcoef", nn.Parameter(torch.full((entropies,), math.log(self.config.init_entcoef)))
         )
         self.log_entcoef = own.to(actor.device).get_parameter("log_entcoef")
 
@@ -125,7 +111,23 @@ class SAC(Trainer):
         self._target.requires_grad_(False)
         self._twin_weights = list(self.critics.twins.parameters())
         self._steps = 0
-        super().__init__(config, actor, aids, own, reward_scale, rng)
+        super().__init__(parts, own)
+
+    @staticmethod
+    def own_bytes(
+        config: RunConfig, sensors: Sequence[SensorSpec], row_bytes: int, capacity: int, device: torch.device
+    ) -> int:
+        assert config.trainer.kind == "sac"
+        copies = 3 if config.trainer.save_replay_buffer and device.type == "cpu" else 1  # while it is saved
+        return copies * replay_bytes(sensors, row_bytes, config.trainer.buffer_size, capacity)
+
+    @staticmethod
+    def own_flops(config: RunConfig, policy: Policy, costs: Costs, aids: Sequence[Aid]) -> float:
+        """It looks at each next observation, and both twins learn, guide the actor and give the target."""
+        actions, hidden, passes = policy.actions, config.network.hidden_units, 2 * (3 + 2 + 1)
+        inputs = policy.head.body.width + actions.continuous
+        twins = passes * 2 * hidden * (inputs + (_depth(actions) - 1) * hidden + max(actions.choices, 1))
+        return config.trainer.workload.learnt * (costs.act_flops + twins)
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
         config, learning_rate = self.config, self._learning_rate(progress)

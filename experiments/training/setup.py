@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,13 +18,18 @@ from visenc.experiments.training.budget import Budget, Spent
 from visenc.experiments.training.collector import rollout_capacity
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.costs import Costs, measure
+from visenc.experiments.training.execution import check_execution, fuse
 from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import free_memory, resolve_device, use_bfloat16
-from visenc.experiments.training.replay import replay_bytes
+from visenc.experiments.training.ppo import PPO
 from visenc.experiments.training.rollout import observation_bytes, row_type
-from visenc.experiments.training.sac import critic_flops
+from visenc.experiments.training.sac import SAC
 from visenc.experiments.training.trackers import check_tracker
 
+if TYPE_CHECKING:
+    from visenc.experiments.training.fused.policy import FusedPolicy
+
+TRAINERS: dict[str, type[PPO | SAC]] = {"ppo": PPO, "sac": SAC}
 _BYTES_PER_PARAMETER = 4 * 7  # weight, gradient, Adam's two moments, and a snapshot of three of them
 
 
@@ -39,6 +44,8 @@ class Setup:
     budget: Budget
     memory_bytes: int
     head_digest: str  # of the head's first weights, which a fair comparison shares between arms
+    fused: "FusedPolicy | None"
+    execution: str  # what runs the policy, in words
 
     @property
     def flops_per_step(self) -> int:
@@ -72,6 +79,7 @@ class Setup:
             "parameters": self.costs.parameters,
             "head_digest": self.head_digest,
             "flops_per_step": self.flops_per_step,
+            "execution": self.execution,
         }
 
     def describe(self) -> list[str]:
@@ -89,6 +97,7 @@ class Setup:
             lines.append(f"ignores {', '.join(facts['ignored_sensors'])}")
         return [
             *lines,
+            f"runs through {self.execution}",
             f"{self.config.budget} on {self.actor.device}; {self.costs.parameters:,} parameters, "
             f"{self.flops_per_step / 1e6:.3g} MFLOP per step, about {size_text(self.memory_bytes)} of memory",
         ]
@@ -96,6 +105,7 @@ class Setup:
 
 def prepare(config: RunConfig, env: Env) -> Setup:
     device = resolve_device(config.device)
+    check_execution(config, device)
     check_tracker(config.logger)
     sensors = select_sensors(config.arm, env.spec.sensors)
     env.check_sensors(sensors)
@@ -113,13 +123,9 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     piece_size = trainer.piece_size or costs.piece_size(device)
     row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
     buffer_bytes = capacity * (costs.stored_bytes + row_bytes)
-    if trainer.kind == "sac":
-        copies = (
-            3 if trainer.save_replay_buffer and device.type == "cpu" else 1
-        )  # while a checkpoint is written
-        buffer_bytes += copies * replay_bytes(
-            sensors, costs.stored_bytes + row_bytes // 4, trainer.buffer_size, capacity
-        )
+    buffer_bytes += TRAINERS[trainer.kind].own_bytes(
+        config, sensors, costs.stored_bytes + row_bytes // 4, capacity, device
+    )
     passes = 6 if config.aids.gail else 2  # its penalty differentiates twice
     activations = passes * costs.activation_bytes * min(piece_size, trainer.batch_size)
     memory_bytes = buffer_bytes + activations + costs.parameters * _BYTES_PER_PARAMETER
@@ -130,21 +136,23 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     cache = FeatureCache(policy, piece_size, bfloat16) if cached else None
     actor = Actor(policy.to(device), device, piece_size, bfloat16, cache)
     aids = build_aids(Workshop(config, env, actor, costs), shifted)
+    if aids and trainer.overlaps:
+        raise VisencError(f"trainer.overlap works only without aids, but this run has {aids[0].name}.")
     stored = tuple(dict.fromkeys([*sensors, *(sensor for aid in aids for sensor in aid.sensors)]))
     memory_bytes += _BYTES_PER_PARAMETER * sum(p.numel() for aid in aids for p in aid.parameters())
     budget, digest = _budget(config, policy, costs, aids), hashlib.sha256(head).hexdigest()[:16]
-    return Setup(config, env.spec, actor, aids, stored, costs, budget, memory_bytes, digest)
+    fused, execution = fuse(config, actor)
+    if fused and any(aid.needs_autograd for aid in aids):
+        execution = "fused kernels for acting, torch for learning"
+    elif fused:
+        memory_bytes += fused.memory_bytes - (0 if aids else activations)
+    return Setup(config, env.spec, actor, aids, stored, costs, budget, memory_bytes, digest, fused, execution)
 
 
 def _budget(config: RunConfig, policy: Policy, costs: Costs, aids: list[Aid]) -> Budget:
-    learning: float = costs.learn_flops
-    if config.trainer.kind == "sac":  # it also looks at each next observation
-        learning += costs.act_flops + critic_flops(policy, config.network.hidden_units)
-    flops = (
-        costs.act_flops + config.trainer.workload.learnt * learning + sum(aid.flops_per_step for aid in aids)
-    )
-    if config.trainer.kind == "ppo" and any(aid.signal or aid.informant for aid in aids):
-        flops += costs.act_flops  # their values take another pass
+    flops = costs.act_flops + config.trainer.workload.learnt * costs.learn_flops
+    flops += TRAINERS[config.trainer.kind].own_flops(config, policy, costs, aids)
+    flops += sum(aid.flops_per_step for aid in aids)
     before = next((aid.spent_before for aid in aids if aid.spent_before), Spent())
     return Budget(config.budget, round(flops), before, sum(aid.fixed_flops for aid in aids))
 

@@ -2,20 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from visenc.encoders.policy import Policy
+from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.aids.interface import Aid, Answer
 from visenc.experiments.training.budget import scheduled
 from visenc.experiments.training.checkpoint import load_weights
 from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.costs import Costs
 from visenc.experiments.training.optimizer import FlatAdam
 from visenc.experiments.training.rollout import Rollout
 from visenc.experiments.training.transitions import Transitions
+
+if TYPE_CHECKING:
+    from visenc.experiments.training.fused.policy import FusedPolicy
 
 _LAST_LEARNING_RATE = 1e-10  # where ML-Agents' linear schedule ends
 
@@ -26,24 +33,42 @@ class Update(NamedTuple):
     measures: dict[str, Tensor]  # scalars, still on the device
 
 
+class Parts(NamedTuple):
+    """What a trainer is built from."""
+
+    config: RunConfig
+    actor: Actor
+    aids: Sequence[Aid]
+    reward_scale: float
+    rng: np.random.Generator
+    rollout: Rollout
+    sensors: Sequence[SensorSpec]  # that the rollout stores
+    fused: "FusedPolicy | None"
+
+
 class Trainer(ABC):
     """`networks` are the trainer's own, such as critics. They are on the actor's device."""
 
-    def __init__(
-        self,
-        config: RunConfig,
-        actor: Actor,
-        aids: Sequence[Aid],
-        networks: nn.Module,
-        reward_scale: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.actor, self.aids, self.rng = actor, aids, rng
+    def __init__(self, parts: Parts, networks: nn.Module) -> None:
+        config, actor, aids = parts.config, parts.actor, parts.aids
+        self.actor, self.aids, self.rng = actor, aids, parts.rng
         self._settings, self._networks = config.trainer, networks
         self._sequence_length = config.network.sequence_length if actor.policy.state_size else 1
-        self._reward_scale = reward_scale * config.trainer.reward_strength
+        self._reward_scale = parts.reward_scale * config.trainer.reward_strength
         joint = nn.ModuleDict({aid.name: aid for aid in aids if aid.joins_policy})
         self.optimizer = FlatAdam(nn.ModuleDict({"policy": actor.policy, "own": networks, "aids": joint}))
+
+    @staticmethod
+    @abstractmethod
+    def own_bytes(
+        config: RunConfig, sensors: Sequence[SensorSpec], row_bytes: int, capacity: int, device: torch.device
+    ) -> int:
+        """What it stores beside a rollout of `capacity` rows."""
+
+    @staticmethod
+    @abstractmethod
+    def own_flops(config: RunConfig, policy: Policy, costs: Costs, aids: Sequence[Aid]) -> float:
+        """For each step, beside the policy's own passes."""
 
     @abstractmethod
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:

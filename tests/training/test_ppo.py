@@ -5,23 +5,17 @@ import pytest
 import torch
 
 import visenc
-from support import TINY, Bandit, ScriptedEnv, composed, learner_for, steady, tiny, trained_on
+from support import TINY, Bandit, ScriptedEnv, composed, first_gradient, learner_for, steady, tiny, trained_on
 from visenc.encoders import ActionSpec
-from visenc.encoders.policy import Policy
 from visenc.experiments.envs.interface import fresh_arrays
 from visenc.experiments.training.actor import Actor
 from visenc.experiments.training.advantage import advantages, cut_sequences
 from visenc.experiments.training.budget import Spent, scheduled
-from visenc.experiments.training.objective import (
-    Targets,
-    Weights,
-    autograd_loss,
-    clipped_surrogate,
-    direct_loss,
-)
+from visenc.experiments.training.objective import clipped_surrogate
 from visenc.experiments.training.optimizer import FlatAdam
 from visenc.experiments.training.ppo import PPO
 from visenc.experiments.training.rollout import Rollout, row_type
+from visenc.experiments.training.trainer import Parts
 
 
 def two_agents():
@@ -48,7 +42,11 @@ def test_a_floor_keeps_faint_advantages_faint(tmp_path):
     def spread(floor):
         learner = learner_for(tiny(tmp_path, "arm=rays", f"trainer.advantage_floor={floor}"))
         used, _ = learner.collector.collect(64, Spent())
-        return learner.trainer._samples(learner.collector.rollout, used).advantage.std(correction=0).item()
+        return (
+            learner.trainer._samples(learner.collector.rollout, used, False)
+            .advantage.std(correction=0)
+            .item()
+        )
 
     assert spread(0) == pytest.approx(1) == spread(1e-4)
     assert spread(100) == pytest.approx(2 * spread(200))
@@ -59,28 +57,6 @@ def test_clipping_matches_numbers_worked_by_hand():
     surrogate = clipped_surrogate(log_ratio, torch.tensor([2.0, -2, 2, -2, 2]), 0.2)
     assert surrogate.tolist() == pytest.approx([2.4, -3, 1, -1.6, 2.2])
     assert torch.autograd.grad(surrogate.sum(), log_ratio)[0].tolist() == pytest.approx([0, -3, 1, 0, 2.2])
-
-
-@pytest.mark.parametrize("actions", [ActionSpec(2, (3, 4)), ActionSpec(3, ()), ActionSpec(0, (5,))])
-def test_the_direct_loss_has_autograds_terms_and_gradient(actions):
-    torch.manual_seed(0)
-    config, rows = composed(*TINY), 200
-    policy = Policy(ScriptedEnv.spec.sensors, actions, config.encoders, config.network, 0)
-    for parameter in policy.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
-    inputs = ({"x": torch.randn(rows, 1)}, torch.rand(rows, actions.choices) < 0.8, torch.zeros(rows, 0))
-    with torch.no_grad():
-        distribution = policy(*inputs).distribution
-        chosen = distribution.sample(
-            torch.randn(rows, actions.continuous), torch.randn(rows, actions.choices)
-        )
-        old = distribution.log_prob(*chosen) + 0.3 * torch.randn(rows)  # about half of them get clipped
-    targets, results = Targets(*chosen, old, torch.randn(rows), torch.randn(rows)), []
-    for form in (autograd_loss, direct_loss):
-        tensors, gradients, terms = form(policy(*inputs), targets, Weights(0.2, 0.7, 0.1, 1 / 256))
-        learnt = [parameter for parameter in policy.parameters() if parameter.requires_grad]
-        results.append((terms, torch.autograd.grad(tensors, learnt, gradients)))
-    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
 def test_schedules_fall_in_a_line_and_never_rise():
@@ -106,36 +82,11 @@ def test_flat_adam_matches_torchs_adam_with_clipping():
     assert ours[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("task", ["seek", "track", "switches", "push_block", "hybrid"])
-@pytest.mark.parametrize("network", ["shared_critic=true", "shared_critic=false", "num_layers=0"])
-def test_the_dense_pass_has_autograds_gradient(tmp_path, task, network):
-    def gradients(dense):
-        world = (
-            ["arm=all"] if task == "hybrid" else [f"env=arena/{task}", "arm=rays", "ray_encoder.num_layers=2"]
-        )
-        config = tiny(
-            tmp_path, *world, f"network.{network}", "network.normalize=true", "trainer.piece_size=16"
-        )
-        learner = learner_for(config, Bandit() if task == "hybrid" else None)
-        assert learner.trainer._dense
-        learner.trainer._dense = learner.trainer._dense if dense else None
-        return first_gradient(learner)
-
-    torch.testing.assert_close(gradients(True), gradients(False), atol=1e-6, rtol=1e-4)
-
-
-def first_gradient(learner):
-    used, _ = learner.collector.collect(64, Spent())
-    parameters, seen = [p for p in learner.setup.actor.policy.parameters() if p.requires_grad], []
-    learner.trainer.optimizer.step = lambda *_: seen.append(torch.cat([p.grad.flatten() for p in parameters]))
-    learner.trainer.update(learner.collector.rollout, used, learner.collector.masked, 0.0)
-    return seen[0]
-
-
 @pytest.mark.parametrize("memory", ["null", "lstm"])
 def test_pieces_add_up_to_the_whole_batchs_gradient(tmp_path, memory):
     def gradients(piece_size):
-        learner = learner_for(tiny(tmp_path, f"network.memory={memory}", "network.sequence_length=4"))
+        config = tiny(tmp_path, f"network.memory={memory}", "network.sequence_length=4", "execution=eager")
+        learner = learner_for(config)
         learner.setup.actor.piece_size = piece_size
         return first_gradient(learner)
 
@@ -187,7 +138,8 @@ def test_the_update_stays_on_its_device_and_never_reads_from_it(tmp_path, memory
     }
     rollout.commit(filled.size)
     rollout.rows[:] = filled.rows
-    ppo = PPO(config, Actor(copy.deepcopy(policy).to(meta), meta, 16), [], 1.0, np.random.default_rng(0))
+    actor = Actor(copy.deepcopy(policy).to(meta), meta, 16)
+    ppo = PPO(Parts(config, actor, [], 1.0, np.random.default_rng(0), rollout, policy.sensors, None))
     update = ppo.update(rollout, used, True, 0.0)
     assert update.gradient_steps == 6
     assert {tensor.device for tensor in (*update.measures.values(), *rollout.observations.values())} == {meta}

@@ -1,7 +1,7 @@
-"""How the arena's numba kernels are compiled: cached on disk, and without Python's division checks."""
+"""How numba kernels are compiled: cached on disk, and without Python's division checks."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,24 +14,35 @@ prange: Callable[[int], range] = numba.prange
 # Infinities mark misses, so the flags that assume finite numbers stay off.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 
-# numba's cache notices changes only in a kernel's own file, not in those that it calls into. These are
-# called from other files, users' tasks among them, so their content is part of every cached name.
-_CALLED = ("jit", "world", "geometry", "physics", "steering")
-_STAMP = zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _CALLED))
+
+class Compiler:
+    """numba's cache notices changes only in a kernel's own file, not in those that it calls into. So the content
+    of the `called` files is part of every cached name."""
+
+    def __init__(self, called: Iterable[Path]) -> None:
+        self._stamp = zlib.crc32(b"".join(path.read_bytes() for path in called))
+
+    def kernel(self, function: F) -> F:
+        return self._compiled(function)
+
+    def threaded_kernel(self, function: F) -> F:
+        """A kernel whose `prange` loop is shared among threads."""
+        return self._compiled(function, parallel=True)
+
+    def helper(self, function: F) -> F:
+        """Only kernels can call it, which makes it quicker to compile."""
+        return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+    def _compiled(self, function: F, parallel: bool = False) -> F:
+        function.__qualname__ += f"_{self._stamp:08x}"
+        try:
+            return cast(F, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function))
+        except RuntimeError:  # there is nowhere to cache it: typed at a prompt, or all folders are read-only
+            return cast(F, numba.njit(parallel=parallel, **_OPTIONS)(function))
 
 
-def kernel(function: F) -> F:
-    return _compiled(function, parallel=False)
-
-
-def threaded_kernel(function: F) -> F:
-    """A kernel whose `prange` loop is shared among threads."""
-    return _compiled(function, parallel=True)
-
-
-def _compiled(function: F, parallel: bool) -> F:
-    function.__qualname__ += f"_{_STAMP:08x}"
-    try:
-        return cast(F, numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function))
-    except RuntimeError:  # there is nowhere to cache it: typed at a prompt, or all folders are read-only
-        return cast(F, numba.njit(parallel=parallel, **_OPTIONS)(function))
+# These are called from other files, users' tasks among them.
+_arena = Compiler(
+    Path(__file__).with_stem(name) for name in ("jit", "world", "geometry", "physics", "steering")
+)
+kernel, threaded_kernel = _arena.kernel, _arena.threaded_kernel

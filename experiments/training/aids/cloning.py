@@ -46,21 +46,15 @@ class Cloning(Aid):
         actor, demonstrations = self._actor, self._demonstrations
         left = 1 - experience.steps / self._config.steps if self._config.steps else 1.0
         for _ in range(self._epochs if left > 0 else 0):
-            order, minibatches = plan_epoch(
-                len(demonstrations.decisions),
-                self._sequence,
-                self._batch_size,
-                actor.piece_size,
-                experience.rng,
-                actor.device,
-            )
-            for pieces in minibatches[: self._batches]:
-                for piece in pieces:
-                    numbers = demonstrations.decisions[order[piece.span]]
+            decisions = demonstrations.decisions
+            minibatches = plan_epoch(len(decisions), self._sequence, self._batch_size, experience.rng)
+            for minibatch in minibatches[: self._batches]:
+                for piece in minibatch.pieces(actor.piece_size, self._sequence is not None, actor.device):
+                    numbers = decisions[minibatch.samples[piece.span]]
                     errors = self._errors(Transitions(demonstrations.store, numbers, actor.policy), piece)
                     (errors.sum() / self._batch_size).backward()
                     self.note(loss=errors)
-                experience.policy_optimizer.step(left * self._learning_rate, objective=self.name)
+                experience.step_policy(left * self._learning_rate, self.name)
 
     def _errors(self, batch: Transitions, piece: Piece) -> torch.Tensor:
         """A recording holds no memory, so each sequence starts from none."""

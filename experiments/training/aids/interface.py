@@ -51,7 +51,7 @@ class Experience(NamedTuple):
     episodes: Episodes  # that ended during the rollout
     steps: int  # that this policy had taken before it
     progress: float  # the share of the budget spent with it
-    policy_optimizer: FlatAdam
+    step_policy: Callable[[float, str], None]  # a counted gradient step: learning rate, name of the objective
     rng: np.random.Generator
 
 
@@ -84,6 +84,11 @@ class Aid(nn.Module):
     def policy_loss(self, answer: Answer) -> Tensor | None:
         """[B], added to the trainer's."""
         return None
+
+    @property
+    def needs_autograd(self) -> bool:
+        """Whether it adds to the trainer's loss, which the fused kernels then cannot differentiate."""
+        return bool(self.signal or self.informant) or type(self).policy_loss is not Aid.policy_loss
 
     def learn(self, experience: Experience) -> None:
         """Its own updates. Those of a reward signal lower its `own_loss`, in pieces that fit the cache."""

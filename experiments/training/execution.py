@@ -1,0 +1,73 @@
+"""How a run's network is executed: by torch, by our fused kernels, or through CUDA graphs."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Array
+from visenc.experiments.training.actor import Actor, Noise
+from visenc.experiments.training.config import RunConfig
+from visenc.experiments.training.graphs import Graphed
+
+if TYPE_CHECKING:
+    from visenc.experiments.training.fused.policy import FusedPolicy
+
+
+def check_execution(config: RunConfig, device: torch.device) -> None:
+    if config.execution == "cuda_graphs" and device.type != "cuda":
+        raise VisencError(f"execution=cuda_graphs needs a CUDA device, but this run is on {device}.")
+
+
+def fuse(config: RunConfig, actor: Actor) -> tuple["FusedPolicy | None", str]:
+    """The policy's fused form if it has one, and a few words on what runs it."""
+    if config.execution == "cuda_graphs":
+        return None, "CUDA graphs"
+    if config.execution == "eager" or actor.device.type != "cpu" or actor.bfloat16:
+        return None, "torch"
+    from visenc.experiments.training.fused.policy import FusedPolicy
+    from visenc.experiments.training.fused.tracing import NoKernelError
+
+    try:
+        return FusedPolicy(
+            actor.policy, config.network.sequence_length, torch.get_num_threads()
+        ), "fused kernels"
+    except NoKernelError as missing:
+        return None, f"torch (there is no fused kernel for {missing})"
+
+
+def quickest_actor(config: RunConfig, actor: Actor, fused: "FusedPolicy | None") -> Actor:
+    """For the collector. Scoring keeps to torch, so that a score is that of the very module that is exported."""
+    if fused:
+        return _FusedActor(actor, fused)
+    return _GraphedActor(actor) if config.execution == "cuda_graphs" else actor
+
+
+class _FusedActor(Actor):
+    def __init__(self, actor: Actor, fused: "FusedPolicy") -> None:
+        super().__init__(actor.policy, actor.device, actor.piece_size)
+        self._fused = fused
+        fused.compile()
+
+    def begin(self) -> None:
+        self._fused.refresh()
+
+    def _answer(
+        self, observations: Mapping[str, Tensor], allowed: Array | None, memory: Array, noise: Noise | None
+    ) -> Array:
+        if noise is None:
+            actions, rows = self.policy.actions, len(memory)
+            noise = (
+                np.zeros((rows, actions.continuous), np.float32),
+                np.zeros((rows, actions.choices), np.float32),
+            )
+        return self._fused.decide(observations, allowed, memory, *noise)
+
+
+class _GraphedActor(Actor):
+    def __init__(self, actor: Actor) -> None:
+        super().__init__(actor.policy, actor.device, actor.piece_size, actor.bfloat16, actor.cache)
+        self._on_device = Graphed(self._packed)

@@ -1,0 +1,11 @@
+"""How this package's kernels are compiled."""
+
+from pathlib import Path
+
+from visenc.experiments.envs.arena.jit import Compiler
+
+_compiler = Compiler(
+    Path(__file__).with_stem(name)
+    for name in ("simd", "product", "steps", "layers", "cells", "heads", "passes")
+)
+kernel, threaded_kernel, helper = _compiler.kernel, _compiler.threaded_kernel, _compiler.helper
