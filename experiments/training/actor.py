@@ -66,7 +66,8 @@ class Actor:
         count, spec, noise = len(memory), self.policy.actions, None
         if rng is not None:
             normal = rng.standard_normal((count, spec.continuous), np.float32)
-            noise = normal, rng.gumbel(size=(count, spec.choices)).astype(np.float32)
+            waits = rng.standard_exponential((count, spec.choices), np.float32)
+            noise = normal, -np.log(waits + np.float32(1e-20))  # a quarter of the time of `rng.gumbel`
         packed = self._answer(observations, allowed, memory, noise)
         if not np.isfinite(packed).all():
             raise FloatingPointError("the network's output holds NaN or infinity")

@@ -31,8 +31,9 @@ class FlatAdam:
     ) -> None:
         """Apply the gradients that have been accumulated, and clear them. Each objective has its own moments."""
         steps, mean, square = self._moments_of(objective)
-        if max_norm:
-            self._gradient *= (max_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0)
+        excess = (
+            self._gradient.dot(self._gradient).sqrt_().div_(max_norm).clamp_(min=1.0) if max_norm else None
+        )
         steps += 1
         # The kernel behind Adam(fused=True), without its wrappers, which also import torch's compiler.
         torch._fused_adam_(
@@ -49,6 +50,7 @@ class FlatAdam:
             eps=1e-8,
             amsgrad=False,
             maximize=False,
+            grad_scale=excess,
         )
         self._gradient.zero_()
 

@@ -1,6 +1,6 @@
 """Proximal policy optimisation. Without aids, nothing in `update` waits for the device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -65,22 +65,15 @@ class PPO(Trainer):
 
         samples = self._samples(rollout, used, masked)
         sequence = cut_sequences(rollout.rows, used, self._sequence_length) if policy.state_size else None
-        if self._graphed:
-            schedule = upload(np.array([learning_rate, epsilon, beta], np.float32), device)
-            self._graphed.hold(rollout.observations, samples, schedule)
+        step = self._stepper(rollout.observations, samples, weights, learning_rate, progress)
         policy.train()
         seen: list[Tensor] = []
         for _ in range(config.num_epoch):
             for minibatch in plan_epoch(len(used), sequence, config.batch_size, self.rng):
-                if self._graphed:
-                    terms = self._graphed(upload(minibatch.samples, device))
-                else:
-                    terms = self._accumulate(rollout.observations, samples, minibatch, weights, progress)
-                    self.optimizer.step(learning_rate, config.max_grad_norm)
-                if not seen:
+                seen.append(step(minibatch))
+                if len(seen) == 1:
                     fresh = upload(rollout.rows["fresh"][used[minibatch.samples]], device)
-                    drift = (terms[0].abs() * fresh).max()
-                seen.append(terms)
+                    drift = (seen[0][0].abs() * fresh).max()
 
         log_ratio, surrogate, value_error, entropy = torch.cat(seen, 1)
         measures = {
@@ -118,16 +111,28 @@ class PPO(Trainer):
         samples = Samples(**{name: upload(column, self.actor.device) for name, column in columns.items()})
         return samples if masked else samples._replace(allowed=None)
 
-    def _accumulate(
-        self, stored: Stored, samples: Samples, minibatch: Minibatch, weights: Weights, progress: float
-    ) -> Tensor:
-        """Add a minibatch's gradient. Returns the terms of its loss."""
-        if self._fused:
-            return self._fused.accumulate(stored, samples, minibatch, weights)
+    def _stepper(
+        self, stored: Stored, samples: Samples, weights: Weights, learning_rate: float, progress: float
+    ) -> Callable[[Minibatch], Tensor]:
+        """A function that takes one gradient step, and returns the terms of its loss."""
         actor = self.actor
-        pieces = minibatch.pieces(actor.piece_size, actor.policy.state_size > 0, actor.device)
-        chosen = upload(minibatch.samples, actor.device)
-        return self._backpropagate(stored, samples, chosen, pieces, weights, progress)
+        if graphed := self._graphed:
+            schedule = np.array([learning_rate, weights.epsilon, weights.entropy], np.float32)
+            graphed.hold(stored, samples, upload(schedule, actor.device))
+            return lambda minibatch: graphed(upload(minibatch.samples, actor.device))
+        fused = self._fused.learning(stored, samples, weights) if self._fused else None
+
+        def step(minibatch: Minibatch) -> Tensor:
+            if fused:
+                terms = fused(minibatch)
+            else:
+                pieces = minibatch.pieces(actor.piece_size, actor.policy.state_size > 0, actor.device)
+                chosen = upload(minibatch.samples, actor.device)
+                terms = self._backpropagate(stored, samples, chosen, pieces, weights, progress)
+            self.optimizer.step(learning_rate, self.config.max_grad_norm)
+            return terms
+
+        return step
 
     def _step_on_device(self, stored: Stored, samples: Samples, schedule: Tensor, chosen: Tensor) -> Tensor:
         """A whole gradient step, in which all that changes between steps is a tensor."""

@@ -72,8 +72,9 @@ class Rollout:
         self._staged = [s for s in sensors if device.type != "cpu" or s.name in cached]
         self._direct = [s.name for s in sensors if s not in self._staged]
         self._staging: dict[str, Tensor] = {}
-        self._blank = np.zeros((), row)
-        self._blank["next"], self._blank["serial"], self._blank["allowed"] = NONE, NONE, True
+        blank = np.zeros(1, row)
+        blank["next"], blank["serial"], blank["allowed"] = NONE, NONE, True
+        self._blank = blank.view(np.uint8)  # NumPy would copy records field by field
 
     def reserve(self, count: int) -> Observations:
         """The environment's sink: on the CPU, the next rows themselves; otherwise reused, pinned memory."""
@@ -146,7 +147,7 @@ class Rollout:
     def _add(self, count: int, observations: Mapping[str, Tensor]) -> slice:
         rows = slice(self.size, self.size + count)
         self.size += count
-        self.rows[rows] = self._blank
+        self.rows[rows].view(np.uint8).reshape(count, self.rows.itemsize)[:] = self._blank
         for name, values in observations.items():
             if self._cache and name in self._cache.shapes:
                 self._cache.fill(name, values[:count], self.observations[cache_key(name)][rows])

@@ -91,7 +91,7 @@ def assert_same_as_torch(policy, rows=61, threads=3, masked=True):
     expected = torch.autograd.grad(loss / rows, list(learnt.values()))
     for _ in range(2):  # it adds, and keeps nothing from the call before
         torch.testing.assert_close(
-            fused.accumulate(observations, samples, minibatch, weights), terms, atol=1e-4, rtol=1e-3
+            fused.learning(observations, samples, weights)(minibatch), terms, atol=1e-4, rtol=1e-3
         )
     for (name, parameter), gradient in zip(learnt.items(), expected, strict=True):
         assert (parameter.grad / 2 - gradient).norm() <= 1e-4 * gradient.norm() + 1e-8, name

@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
+
 from visenc.experiments.envs.arena.geometry import onto_ball, through_footprint, top_along
 from visenc.experiments.envs.arena.jit import kernel, prange, threaded_kernel
-from visenc.experiments.envs.arena.world import ABSENT, AGENT_HEIGHT, BALL, DECOR, Body
+from visenc.experiments.envs.arena.world import ABSENT, AGENT_HEIGHT, BALL, CYLINDER, DECOR, Body, to_local
 from visenc.experiments.envs.interface import Array
+
+_MARGIN = 1e-3  # far above rounding errors
 
 
 @threaded_kernel
@@ -39,23 +43,52 @@ def _cast_fan(
     agent = bodies[0]
     length, radius, start_height, end_height = fan
     y, dy = agent.y + AGENT_HEIGHT / 2 + start_height, end_height - start_height
-    first = len(out) - len(directions) * values_per_ray
-    out[first:] = 0.0
-    for ray in range(len(directions)):
+    x, z, count = float(agent.x), float(agent.z), len(directions)
+    rays = np.empty(
+        (5, count)
+    )  # dx, dz, the share that is free so far, the body that ends it, and a miss for sure
+    for ray in range(count):
         right, ahead = directions[ray, 0] * length, directions[ray, 1] * length
-        dx, dz = ahead * agent.sin + right * agent.cos, ahead * agent.cos - right * agent.sin
-        nearest, hit = 1.0, 0
-        for index in range(1, len(bodies)):
-            if bodies[index].form != ABSENT and bodies[index].mobility != DECOR:
-                share = _first_contact(bodies[index], float(agent.x), y, float(agent.z), dx, dy, dz, radius)
+        rays[0, ray], rays[1, ray] = (
+            ahead * agent.sin + right * agent.cos,
+            ahead * agent.cos - right * agent.sin,
+        )
+        rays[2, ray], rays[3, ray] = 1.0, 0
+    for index in range(1, len(bodies)):
+        body = bodies[index]
+        if body.form == ABSENT or body.mobility == DECOR:
+            continue
+        # Most rays pass far from most bodies, which this tells for all of them at once and without dividing.
+        start_x, start_z = to_local(body, x - body.x, z - body.z)
+        half_x = body.half_x + radius + _MARGIN
+        half_z = half_x if body.form >= CYLINDER else body.half_z + radius + _MARGIN
+        cos, sin = float(body.cos), float(body.sin)
+        for ray in range(count):
+            half = 0.5 * rays[2, ray]
+            reach_x = half * (rays[0, ray] * cos - rays[1, ray] * sin)
+            reach_z = half * (rays[0, ray] * sin + rays[1, ray] * cos)
+            beside = (
+                abs(start_x * reach_z - start_z * reach_x) - half_x * abs(reach_z) - half_z * abs(reach_x)
+            )
+            past_x = abs(start_x + reach_x) - abs(reach_x) - half_x
+            past_z = abs(start_z + reach_z) - abs(reach_z) - half_z
+            rays[4, ray] = (beside > 0) | (past_x > 0) | (past_z > 0)
+        for ray in range(count):
+            if not rays[4, ray]:
+                share = _first_contact(body, x, y, z, rays[0, ray], dy, rays[1, ray], radius)
                 # As in Unity, a body that the sphere overlaps at its start is not seen.
-                if 0 <= share <= nearest:
-                    nearest, hit = share, index
-        block = first + ray * values_per_ray
+                if 0 <= share <= rays[2, ray]:
+                    rays[2, ray], rays[3, ray] = share, index
+
+    first = len(out) - count * values_per_ray
+    for i in range(first, len(out)):
+        out[i] = 0.0
+    for ray in range(count):
+        block, hit = first + ray * values_per_ray, int(rays[3, ray])
         if hit and bodies[hit].tag >= 0 and slots[bodies[hit].tag] >= 0:
             out[block + slots[bodies[hit].tag]] = 1.0
         out[block + values_per_ray - 2] = hit == 0
-        out[block + values_per_ray - 1] = nearest
+        out[block + values_per_ray - 1] = rays[2, ray]
 
 
 @kernel

@@ -75,6 +75,7 @@ class Layout:
             fields[name] = self._tables[-1].ctypes.data
         if traced.layer:
             fields |= {"packed": self._packed, "transposed": self._transposed}
+            fields["in_order"] = np.array_equal(tables["places"], np.arange(fields["inputs"]))
             self._packed += (fields["inputs"] + 1) * target.width
             self._transposed += source.learns * whole_vectors(
                 target.channels * fields["runs"] * fields["run"]

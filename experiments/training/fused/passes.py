@@ -18,58 +18,7 @@ from visenc.experiments.training.fused.steps import (
     RECTIFY,
     SWISH,
     Machine,
-    Step,
 )
-
-_STRIP = 16  # outputs transposed at once: a cache line of each packed row
-
-
-@threaded_kernel
-def pack_weights(steps: Array, weights: Array, threads: int) -> None:
-    """From torch's [outputs, inputs] to the two layouts that the products read."""
-    for thread in prange(threads):
-        for step in steps:
-            if step.kind == PRODUCT:
-                for first in range(thread * _STRIP, step.outputs, threads * _STRIP):
-                    _pack(step, floats_at(weights.ctypes.data), first, min(first + _STRIP, step.outputs))
-
-
-@helper
-def _pack(step: Step, weights: Pointer, first: int, last: int) -> None:
-    weight, bias, places = floats_at(step.weight), floats_at(step.bias), offsets_at(step.places)
-    packed, inputs, width = shifted(weights, step.packed), step.inputs, step.width
-    for k in range(inputs):
-        for n in range(first, last):
-            packed[k * width + n] = weight[n * inputs + k]
-    for n in range(first, last):
-        packed[inputs * width + n] = bias[n]
-        if step.learns:
-            row = shifted(weights, step.transposed + n * step.runs * step.run)
-            for k in range(inputs):
-                row[places[k]] = weight[n * inputs + k]
-
-
-@threaded_kernel
-def add_gradients(steps: Array, workspaces: Array, start: int, threads: int) -> None:
-    """Moves the threads' gradients, which begin at `start`, onto torch's."""
-    for thread in prange(threads):
-        for step in steps:
-            if step.kind == PRODUCT:
-                for first in range(thread * _STRIP, step.outputs, threads * _STRIP):
-                    for other in range(threads):
-                        gradients = shifted(floats_at(workspaces[other].ctypes.data), start)
-                        _unpack(step, gradients, first, min(first + _STRIP, step.outputs))
-
-
-@helper
-def _unpack(step: Step, gradients: Pointer, first: int, last: int) -> None:
-    weight, bias = floats_at(step.weight_gradient), floats_at(step.bias_gradient)
-    packed, inputs, width = shifted(gradients, step.packed), step.inputs, step.width
-    for k in range(inputs):
-        for n in range(first, last):
-            weight[n * inputs + k] += packed[k * width + n]
-    for n in range(first, last):
-        bias[n] += packed[inputs * width + n]
 
 
 @threaded_kernel

@@ -1,6 +1,6 @@
 """A policy that acts and learns through the kernels. Its weights and gradients stay torch's own tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import numba
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from visenc.encoders.policy import Policy
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.fused import passes
+from visenc.experiments.training.fused import packing, passes
 from visenc.experiments.training.fused.heads import Batch
 from visenc.experiments.training.fused.layout import Layout
 from visenc.experiments.training.fused.tracing import Trace
@@ -36,6 +36,7 @@ class FusedPolicy:
         self._machine, self.memory_bytes = self._layout.machine, self._layout.memory_bytes
         self._sensors = [(index, step.sensor) for index, step in enumerate(trace.steps) if step.sensor]
         self._layers = [(index, step.layer) for index, step in enumerate(trace.steps) if step.layer]
+        self._held: list[Tensor] = []
         self._fields = {name: self._machine.steps[name] for name in self._machine.steps.dtype.names or ()}
 
     def compile(self) -> None:
@@ -43,7 +44,7 @@ class FusedPolicy:
         machine, rows = self._machine, np.empty(0, np.int64)
         self.refresh()
         passes.run(machine, _acting(rows, _NO_MASK, _NO_TABLE, _NO_TABLE, _NO_TABLE, _NO_TABLE), rows)
-        passes.add_gradients(machine.steps, machine.workspaces, 0, 0)
+        packing.add_gradients(machine.steps, machine.workspaces, 0, 0)
 
     @staticmethod
     def runs_beside_other_kernels() -> bool:
@@ -51,18 +52,17 @@ class FusedPolicy:
         return bool(numba.threading_layer() != "workqueue")
 
     def refresh(self) -> None:
-        """Call it after the weights or the normalisers have changed."""
-        fields, log_std = self._fields, self._policy.head.log_std
+        """Call it before deciding, if the weights or the normalisers have changed."""
+        fields = self._fields
         for index, branch in self._sensors:
             if branch.normalizer is not None:
                 fields["mean"][index] = branch.normalizer.mean.data_ptr()
                 fields["variance"][index] = branch.normalizer.variance.data_ptr()
         for index, layer in self._layers:
-            fields["weight"][index] = layer.weight.data_ptr()
-            fields["bias"][index] = cast(Tensor, layer.bias).data_ptr()
-        if len(log_std):
-            self._machine.log_std[:] = log_std.detach().numpy()
-        passes.pack_weights(self._machine.steps, self._machine.weights, len(self._machine.workspaces))
+            for name, tensor in (("weight", layer.weight), ("bias", cast(Tensor, layer.bias))):
+                fields[name][index] = tensor.data_ptr()
+                fields[f"{name}_gradient"][index] = 0 if tensor.grad is None else tensor.grad.data_ptr()
+        self._pack()
 
     def decide(
         self,
@@ -78,60 +78,68 @@ class FusedPolicy:
         assert allowed is None or allowed.shape == gumbel.shape
         assert (normal.shape, gumbel.shape) == ((count, actions.continuous), (count, actions.choices))
         out = np.empty((count, 2 + actions.continuous + len(actions.branches) + memory.shape[1]), np.float32)
-        mask = _NO_MASK if allowed is None else allowed
-        self._run(observations, _acting(np.arange(count), mask, memory, normal, gumbel, out))
+        self._read_from(observations, count)
+        batch = _acting(
+            np.arange(count), _NO_MASK if allowed is None else allowed, memory, normal, gumbel, out
+        )
+        passes.run(self._machine, batch, self._cuts(count, passes_each=1))
         return out
 
-    def accumulate(
-        self, observations: Mapping[str, Tensor], samples: Samples, minibatch: Minibatch, weights: Weights
-    ) -> Tensor:
-        """Adds the gradient of PPO's loss to the policy's. Returns the terms of `objective.ppo_loss`."""
+    def learning(
+        self, observations: Mapping[str, Tensor], samples: Samples, weights: Weights
+    ) -> Callable[[Minibatch], Tensor]:
+        """A function that adds the gradient of PPO's loss on a minibatch to the policy's, and returns the terms of
+        `objective.ppo_loss`. It holds until the next decision, whatever steps the optimiser takes."""
+        machine, rows = self._machine, samples.row.numpy()
         self.refresh()
-        chosen, machine, fields = minibatch.samples, self._machine, self._fields
-        out = np.empty((len(chosen), 4), np.float32)
-        batch = Batch(
-            learning=True,
-            rows=samples.row.numpy()[chosen],
-            samples=chosen,
-            starts=minibatch.starts,
-            allowed=_NO_MASK if samples.allowed is None else samples.allowed.numpy(),
-            memory=samples.memory.numpy(),
-            continuous=samples.continuous.numpy(),
-            gumbel=_NO_TABLE,
-            discrete=samples.discrete.numpy(),
-            log_prob=samples.log_prob.numpy(),
-            advantage=samples.advantage.numpy(),
-            target=samples.target.numpy(),
-            weights=np.array(weights, np.float64),
-            out=out,
+        assert all(layer.weight.grad is not None for _, layer in self._layers)
+        self._read_from(observations, int(rows.max()) + 1)
+        columns = (
+            _NO_MASK if samples.allowed is None else samples.allowed.numpy(),
+            samples.memory.numpy(),
+            samples.continuous.numpy(),
+            _NO_TABLE,
+            *(
+                column.numpy()
+                for column in (samples.discrete, samples.log_prob, samples.advantage, samples.target)
+            ),
+            np.array(weights, np.float64),
         )
-        threads = self._run(observations, batch)
-        for index, layer in self._layers:
-            fields["weight_gradient"][index] = cast(Tensor, layer.weight.grad).data_ptr()
-            fields["bias_gradient"][index] = cast(Tensor, cast(Tensor, layer.bias).grad).data_ptr()
-        passes.add_gradients(machine.steps, machine.workspaces, 2 * machine.to_gradient, threads)
-        if count := len(machine.log_std):
-            gradient = cast(Tensor, self._policy.head.log_std.grad).numpy()
-            gradient += machine.workspaces[:threads, -count:].sum(0)
-        return torch.from_numpy(out.T)
 
-    def _run(self, observations: Mapping[str, Tensor], batch: Batch) -> int:
-        """Returns how many threads took part."""
-        count, held = len(batch.rows), []
+        def accumulate(minibatch: Minibatch) -> Tensor:
+            chosen, starts = minibatch
+            out, cuts = np.empty((len(chosen), 4), np.float32), self._cuts(len(chosen), passes_each=3)
+            if self._policy.state_size:  # a sequence stays with one thread
+                firsts = np.append(starts.nonzero()[0], len(chosen))
+                assert np.diff(firsts, prepend=0).max() <= machine.block
+                cuts = firsts[np.searchsorted(firsts, cuts)]
+            self._pack()
+            passes.run(machine, Batch._make((True, rows[chosen], chosen, starts, *columns, out)), cuts)
+            packing.add_gradients(machine.steps, machine.workspaces, 2 * machine.to_gradient, len(cuts) - 1)
+            if count := len(machine.log_std):
+                gradient = cast(Tensor, self._policy.head.log_std.grad).numpy()
+                gradient += machine.workspaces[: len(cuts) - 1, -count:].sum(0)
+            return torch.from_numpy(out.T)
+
+        return accumulate
+
+    def _pack(self) -> None:
+        machine = self._machine
+        if len(machine.log_std):
+            machine.log_std[:] = self._policy.head.log_std.detach().numpy()
+        packing.pack_weights(machine.steps, machine.weights, len(machine.workspaces))
+
+    def _read_from(self, observations: Mapping[str, Tensor], rows: int) -> None:
+        self._held = []  # the steps have only their addresses
         for index, branch in self._sensors:
             spec, stored = branch.spec, observations[branch.spec.name].contiguous()
-            assert stored.shape[1:] == spec.stored_shape
-            assert stored.dtype == getattr(torch, spec.stored_dtype)
-            assert batch.rows.max() < len(stored)
+            assert (stored.shape[1:], stored.dtype) == (spec.stored_shape, getattr(torch, spec.stored_dtype))
+            assert stored.shape[0] >= rows
             self._fields["data"][index] = stored.data_ptr()
-            held.append(stored)
-        work = count * self._layout.flops * (3 if batch.learning else 1)
-        threads = max(min(len(self._machine.workspaces), int(work // _FLOPS_WORTH_A_THREAD)), 1)
-        cuts = np.arange(threads + 1) * count // threads
-        if batch.learning and self._policy.state_size:  # a sequence stays with one thread
-            firsts = np.append(batch.starts.nonzero()[0], count)
-            assert firsts[0] == 0
-            assert np.diff(firsts).max() <= self._machine.block
-            cuts = firsts[np.searchsorted(firsts, cuts)]
-        passes.run(self._machine, batch, cuts)
-        return threads
+            self._held.append(stored)
+
+    def _cuts(self, count: int, passes_each: int) -> Array:
+        """Where each thread's share of `count` samples begins, and the end."""
+        worth = int(count * passes_each * self._layout.flops // _FLOPS_WORTH_A_THREAD)
+        threads = max(min(len(self._machine.workspaces), worth), 1)
+        return np.array([count * thread // threads for thread in range(threads + 1)])

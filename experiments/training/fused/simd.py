@@ -125,6 +125,22 @@ def _emit_sum(builder: Any, values: Any) -> Any:
     return builder.call(reduce, [ir.FloatType()(0), values], fastmath=["reassoc"])
 
 
+def _emit_transpose(builder: Any, source: Any, target: Any, steps: Any, adds: Any) -> None:
+    source_step, target_step = cgutils.unpack_tuple(builder, steps)
+    rows = [emit_load(builder, source, builder.mul(source_step, source_step.type(i))) for i in range(LANES)]
+    half = LANES // 2
+    zips = [
+        _INTEGERS([start + lane // 2 + LANES * (lane % 2) for lane in range(LANES)]) for start in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
+    for i, row in enumerate(rows):
+        at = builder.mul(target_step, target_step.type(i))
+        emit_store(
+            builder, target, at, builder.select(adds, builder.fadd(row, emit_load(builder, target, at)), row)
+        )
+
+
 floats_at = _pointer_to(types.float32, ir.FloatType())
 offsets_at = _pointer_to(types.int32, ir.IntType(32))
 bytes_at = _pointer_to(types.uint8, ir.IntType(8))
@@ -134,6 +150,8 @@ load = instruction(_vector, emit_load, 2)
 store = instruction(types.void, emit_store, 3)
 # if_above(a, b, then, otherwise); NaN is above nothing.
 if_above = instruction(_vector, lambda ops, a, b, *both: ops.select(ops.fcmp_ordered(">", a, b), *both), 4)
+# transpose(source, target, (step of each), adds), on a square of LANES
+transpose = instruction(types.void, _emit_transpose, 4)
 sum_lanes = instruction(types.float32, _emit_sum, 1)
 _power_of_two = instruction(_vector, _emit_power_of_two, 1)
 
