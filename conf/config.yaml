@@ -33,6 +33,7 @@ network:
   memory: null  # lstm or gru
   memory_size: 128  # the whole state: 128 is an LSTM of width 64
   sequence_length: 64
+  cell_limit: 10.0  # an LSTM's cell state is kept within this; null: it may count on, as in ML-Agents
 
 vector_encoder:
   _target_: visenc.encoders.MLP

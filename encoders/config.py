@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from visenc.settings import Settings
 
@@ -15,6 +15,7 @@ class NetworkConfig(Settings):
     memory: Literal["lstm", "gru"] | None
     memory_size: PositiveInt
     sequence_length: PositiveInt
+    cell_limit: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _check_memory_size(self) -> Self:

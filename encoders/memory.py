@@ -27,9 +27,9 @@ class Memory(nn.Module):
     The cells are written out because Unity's runtime has no GRU operator, and no LSTM on every backend.
     """
 
-    def __init__(self, inputs: int, size: int, cell: CellName) -> None:
+    def __init__(self, inputs: int, size: int, cell: CellName, limit: float | None = None) -> None:
         super().__init__()
-        self.cell = cell
+        self.cell, self.limit = cell, limit
         self.width = size // 2 if cell == "lstm" else size
         gates = 4 if cell == "lstm" else 3
         self.from_input = nn.Linear(inputs, gates * self.width)
@@ -63,6 +63,8 @@ class Memory(nn.Module):
             hidden, cell = state.split(width, 1)
             write, keep, candidate, read = (gates + self.from_hidden(hidden)).split(width, 1)
             cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+            if self.limit:  # tanh tells no larger values apart, and their rounding differs between backends
+                cell = cell.clamp(-self.limit, self.limit)
             hidden = read.sigmoid() * cell.tanh()
             return hidden, torch.cat([hidden, cell], 1)
         reset, keep, candidate = gates.split(width, 1)

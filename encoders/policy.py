@@ -25,7 +25,9 @@ class Body(nn.Module):
         super().__init__()
         units = network.hidden_units
         self.layers = swish_layers(units, units, network.num_layers)
-        self.memory = Memory(units, network.memory_size, network.memory) if network.memory else None
+        self.memory = None
+        if network.memory:
+            self.memory = Memory(units, network.memory_size, network.memory, network.cell_limit)
         self.width = self.memory.width if self.memory else units
 
     def forward(self, features: Tensor, state: Tensor, sequences: Sequences | None) -> tuple[Tensor, Tensor]:

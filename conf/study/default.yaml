@@ -5,6 +5,7 @@ arms: [rays, camera, blind]
 encoders: []  # options of `encoder`; empty: the one that is configured
 sweep: []  # further overrides with several values, such as "trainer.beta=0.001,0.01"
 per_arm: {}  # overrides for one arm only, such as {camera: [env.path=Builds/Camera]}
+per_task: {}  # and for one task, such as {arena/ramp: [budget.steps=500000]}; the command line wins
 seeds: 5  # a count, or a list
 threshold: null  # counts as solved: a success rate up to 1 where the task has one, else a return; null: 90% success
 dry_run: false  # only print the plan, with its estimated time and memory

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -94,7 +94,7 @@ def plan_study(composer: Composer, overrides: Sequence[str], use_study: bool) ->
     seeds = _seeds(axes.pop("seed", None), study.seeds if use_study else (base.seed,))
     if math.prod(map(len, axes.values())) * len(seeds) > MAX_RUNS:
         raise VisencError(f"This study has more than {MAX_RUNS:,} runs, the limit. Split it.")
-    cells = _cells(composer, axes, study)
+    cells = _cells(composer, axes, given, study)
     chosen = composer.plain(base, "study_dir") or composer.plain(base, "run_dir")
     folder = Path(str(chosen)) if chosen else _default_folder(study, given)
     return Plan(composer, base, study, folder, cells, seeds)
@@ -139,13 +139,28 @@ def _seeds(given: list[str] | None, configured: int | tuple[int, ...]) -> tuple[
     return tuple(dict.fromkeys(int(_value(override)) for override in given))
 
 
-def _cells(composer: Composer, axes: Axes, study: StudyConfig) -> tuple[Cell, ...]:
+def _axes_of_each(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) -> Iterator[Axes]:
+    """For each arm on each task."""
     for name in study.per_arm:
         if name not in (known := composer.options("arm")):
             raise VisencError(f"study.per_arm: there is no arm '{name}'. {suggest(name, known)}")
+    tasks = [*study.tasks, *map(_value, axes.get("env", ()))]
+    for name in study.per_task:
+        if name not in tasks:
+            raise VisencError(f"study.per_task: '{name}' is none of study.tasks. {suggest(name, tasks)}")
+    for arm, task in itertools.product(axes.get("arm", [None]), axes.get("env", [None])):
+        own = axes
+        if task:
+            own = own | read_axes(composer, study.per_task.get(_value(task), ()))
+            own |= {key: axes[key] for key in given if key in axes} | {"env": [task]}
+        if arm:
+            own = own | read_axes(composer, study.per_arm.get(_value(arm), ())) | {"arm": [arm]}
+        yield own
+
+
+def _cells(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) -> tuple[Cell, ...]:
     cells: dict[str, Cell] = {}
-    for arm in axes.get("arm", [None]):
-        own = axes | read_axes(composer, study.per_arm.get(_value(arm), ())) | {"arm": [arm]} if arm else axes
+    for own in _axes_of_each(composer, axes, given, study):
         for overrides in itertools.product(*own.values()):
             swept = {
                 key: _value(override).strip("'\"")

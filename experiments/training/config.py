@@ -257,6 +257,8 @@ class RunConfig(Settings):
             unread += ["entity_encoder."]
         if not self.arm.may_read("rays"):
             unread += ["ray_encoder.", *(["env.rays."] if self.env.kind == "arena" else [])]
+        if self.network.memory != "lstm":
+            unread += ["network.cell_limit"]
         flat = flatten(self.model_dump(mode="json", exclude=_INCIDENTAL))
         skipped = {f"env.{key}" for key in self.env.incidental}
         return {k: v for k, v in flat.items() if k not in skipped and not k.startswith(tuple(unread))}

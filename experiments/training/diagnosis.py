@@ -132,11 +132,11 @@ def explain_missing_cuda(built_for: str | None, driver: str | None) -> Finding:
 
 
 def _check_unity() -> Iterator[Finding]:
-    from visenc.experiments.envs.unity.link import Link, PortTakenError
+    from visenc.experiments.envs.unity.link import Inbox, Link, PortTakenError
     from visenc.experiments.envs.unity.process import headless
 
     try:
-        Link("127.0.0.1", 0, lambda _: None).close()
+        Link("127.0.0.1", 0, Inbox()).close()
         yield Finding("unity link", "can listen on loopback")
     except PortTakenError:
         yield Finding("unity link", "cannot listen on loopback", "Allow Python to listen on 127.0.0.1.")

@@ -38,3 +38,14 @@ def test_unrolled_sequences_match_single_steps_in_value_and_gradient(cell):
     torch.testing.assert_close(
         *(torch.autograd.grad(result[2:].sum(), inputs) for result in (unrolled, stepped))
     )
+
+
+def test_an_lstm_that_keeps_everything_counts_only_to_its_limit():
+    def largest(limit):
+        memory, state = Memory(5, 8, "lstm", limit), torch.zeros(1, 8)
+        torch.nn.init.constant_(memory.from_input.bias, 20.0)
+        for _ in range(50):
+            _, state = memory(torch.zeros(1, 5), state, None)
+        return state.abs().max().item()
+
+    assert (largest(None), largest(10.0)) == (pytest.approx(50), 10)

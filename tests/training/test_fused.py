@@ -140,6 +140,11 @@ def test_heads(sensors, memory, network):
     assert_same_as_torch(policy_of(sensors, f"network.{network}", f"network.memory={memory}"), rows=131)
 
 
+@pytest.mark.parametrize("limit", ["0.3", "null"])
+def test_an_lstms_limit(limit):
+    assert_same_as_torch(policy_of([RAYS], "network.memory=lstm", f"network.cell_limit={limit}"))
+
+
 def test_with_real_threads():
     with limit_threads(2):
         assert_same_as_torch(policy_of([camera(), RAYS], "network.hidden_units=200"), rows=300, threads=2)

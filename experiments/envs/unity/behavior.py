@@ -1,12 +1,15 @@
 """One behaviour's agents: from their records to a report, and from actions back to the wire."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
 from visenc.encoders.specs import ActionSpec
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Actions, Array, Endings, EnvSpec, Report, Sink, fresh_arrays
+from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.channels import Statistics
 from visenc.experiments.envs.unity.config import SensorConfig
 from visenc.experiments.envs.unity.official import Proto
@@ -29,6 +32,18 @@ def action_spec_of(brain: Proto) -> ActionSpec:
     if brain.vector_action_space_type_deprecated == _LEGACY_CONTINUOUS:
         return ActionSpec(continuous=sum(legacy[:1]))
     return ActionSpec(branches=legacy)
+
+
+@lru_cache(maxsize=4096)
+def _encoded(continuous: tuple[float, ...], discrete: tuple[int, ...]) -> bytes:
+    """A list of one action. Lists are joined by joining their bytes, and discrete actions recur."""
+    listed = official.ActionList()
+    listed.value.add(
+        continuous_actions=continuous,
+        discrete_actions=discrete,
+        vector_actions_deprecated=continuous + discrete,
+    )
+    return bytes(listed.SerializeToString())
 
 
 class _Numbers:
@@ -103,19 +118,13 @@ class Behavior:
 
     def act(self, actions: Actions) -> None:
         """Writes into the replies of the last report. Unity matches actions to agents by position."""
-        rows = zip(actions.continuous.tolist(), actions.discrete.tolist(), strict=True)
+        encoded = map(
+            _encoded, map(tuple, actions.continuous.tolist()), map(tuple, actions.discrete.tolist())
+        )
         for output, count in self._asking:
             if count:
                 listed = output.reply.unity_input.rl_input.agent_actions[self.name]
-                listed.Clear()  # a probe may have answered these records before
-                add = listed.value.add
-                for _, (continuous, discrete) in zip(range(count), rows, strict=False):
-                    legacy = continuous + discrete
-                    add(
-                        continuous_actions=continuous,
-                        discrete_actions=discrete,
-                        vector_actions_deprecated=legacy,
-                    )
+                listed.ParseFromString(b"".join(islice(encoded, count)))
 
     def decode(self, infos: Sequence[Proto], out: Mapping[str, Array]) -> None:
         """Only the sensors in `out` are touched."""
@@ -132,7 +141,7 @@ class Behavior:
         """On the wire, true means forbidden, and an agent with nothing forbidden may send no mask."""
         allowed = None
         for row, info in enumerate(infos):
-            if True in (mask := info.action_mask[:]):
+            if (sent := info.action_mask) and True in (mask := sent[:]):
                 if len(mask) != self.spec.actions.choices:
                     raise VisencError(
                         f"An agent of '{self.name}' masks {len(mask)} actions, but has {self.spec.actions.choices}."

@@ -8,8 +8,8 @@ import time
 from visenc.errors import VisencError
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import UnityConfig
-from visenc.experiments.envs.unity.link import PortTakenError
-from visenc.experiments.envs.unity.player import Inbox, UnityPlayer
+from visenc.experiments.envs.unity.link import Inbox, PortTakenError
+from visenc.experiments.envs.unity.player import UnityPlayer
 
 # The Editor is frozen while it waits for us, so it is not kept for long.
 KEPT_SECONDS = 15.0

@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import get_args
 
 import numpy as np
@@ -16,8 +15,8 @@ from visenc.experiments.envs.interface import Split
 from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.unity import editor
 from visenc.experiments.envs.unity.config import UnityConfig
-from visenc.experiments.envs.unity.link import PortTakenError
-from visenc.experiments.envs.unity.player import Inbox, Output, UnityPlayer
+from visenc.experiments.envs.unity.link import Inbox, PortTakenError
+from visenc.experiments.envs.unity.player import Output, UnityPlayer
 from visenc.experiments.envs.unity.process import Process, VirtualDisplay, find_executable, headless
 
 _SEEDS_PER_SPLIT = 2**29  # Unity takes an int32
@@ -34,7 +33,7 @@ class Fleet:
         ] = []  # each with its successor; the caller empties it
         self.restarts = 0
         self.warnings: list[str] = []
-        self._inbox: Inbox = SimpleQueue()
+        self._inbox = Inbox()
         self._first_seed = get_args(Split).index(split) * _SEEDS_PER_SPLIT
         self._seeds = np.random.default_rng(seed)
         self._display: VirtualDisplay | None = None
@@ -79,14 +78,15 @@ class Fleet:
         """Waits for one player, and takes along those that are ready too. The others go on simulating."""
         ready: list[Output] = []
         while True:
-            with suppress(Empty):
-                while True:
-                    player, message = self._inbox.get(not ready, _POLL_SECONDS)
-                    if player in self.players and (output := player.receive(message)):
-                        ready.append(output)
-                    elif not ready:
-                        break
-            if time.monotonic() - self._checked >= _POLL_SECONDS and self._inbox.empty():
+            while len(ready) < len(self.players) and (
+                request := self._inbox.take(0 if ready else _POLL_SECONDS)
+            ):
+                player, message = request
+                if player in self.players and (output := player.receive(message)):
+                    ready.append(output)
+                elif not ready:
+                    break
+            if time.monotonic() - self._checked >= _POLL_SECONDS and self._inbox.is_empty():
                 self._replace_failed()
                 ready = [output for output in ready if output.player in self.players]
             if ready:

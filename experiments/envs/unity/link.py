@@ -2,89 +2,139 @@
 
 It stands in for ML-Agents' communicator, which listens on every interface, takes at most 4 MiB, copies each
 message through a pipe, and can wait for only one player at a time.
+
+It drives gRPC's core on the caller's thread. `grpc.server` does the same on two more threads, and passing each
+message among the three doubles the time of an exchange.
 """
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from contextlib import suppress
-from queue import SimpleQueue
+import time
+from collections import deque
+from functools import partial
 from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.official import Proto
 
-import grpc  # isort: skip  (after `official`, which quietens it)
+from grpc._cython import cygrpc as core  # isort: skip  (after `official`, which quietens it)
 
+_METHOD = f"/{official.SERVICE}/{official.METHOD}".encode()
 _FAREWELL = official.UnityMessage(header={"status": official.CLOSE}).SerializeToString()
 _FAREWELL_SECONDS = 1.0
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # or two runs would share a port, and each other's players
+    ("grpc.max_receive_message_length", official.MAX_MESSAGE_BYTES),
+)
+_NO_FLAGS = 0
 
 
 class PortTakenError(OSError):
     pass
 
 
-class _Daemon(Executor):
-    """One worker that cannot keep Python from exiting, as a pool's does while it holds a request."""
+class Inbox:
+    """The requests of several links, in the order in which they came. One thread at a time may use it."""
 
     def __init__(self) -> None:
-        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, name="visenc-link", daemon=True).start()
+        self.events = core.CompletionQueue()  # each is tagged with the function that handles it
+        self.arrived: deque[tuple[Any, Proto]] = deque()
 
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
+    def take(self, seconds: float) -> tuple[Any, Proto] | None:
+        """The next request and its sender, or None if there is none within that time."""
+        return None if self.is_empty(seconds) else self.arrived.popleft()
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._work.put(lambda: future.set_result(fn(*args, **kwargs)))
-        return future
+    def is_empty(self, seconds: float = 0.0) -> bool:
+        deadline = time.time() + seconds
+        while not self.arrived and self.handle_event(deadline):
+            pass
+        return not self.arrived
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._work.put(None)
+    def handle_event(self, deadline: float) -> bool:
+        event = self.events.poll(deadline)
+        if happened := event.completion_type == core.CompletionType.operation_complete:
+            event.tag(event)
+        return bool(happened)
 
 
 class Link:
-    """Hands each request to `deliver`, on a thread of its own. Port 0 takes a free one."""
+    """Its requests reach `inbox` as coming from `sender`. Port 0 takes a free one."""
 
-    def __init__(self, host: str, port: int, deliver: Callable[[Proto], None]) -> None:
-        self.deliver = deliver
-        self._answers: SimpleQueue[bytes] = SimpleQueue()
-        self._worker = _Daemon()
-        self._closed = False
-        handler = grpc.unary_unary_rpc_method_handler(self._exchange, official.UnityMessage.FromString)
-        self._server = grpc.server(
-            self._worker,
-            [grpc.method_handlers_generic_handler(official.SERVICE, {official.METHOD: handler})],
-            options=[
-                ("grpc.so_reuseport", 0),  # or two runs would share a port, and each other's players
-                ("grpc.max_receive_message_length", official.MAX_MESSAGE_BYTES),
-            ],
-        )
-        try:
-            self.port: int = self._server.add_insecure_port(
-                f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            )
-        except RuntimeError:
-            self._worker.shutdown()
-            raise PortTakenError from None
+    def __init__(self, host: str, port: int, inbox: Inbox, sender: Any = None) -> None:
+        self._inbox, self._sender = inbox, sender
+        self._unanswered: deque[Any] = deque()
+        self._closed = self._stopped = False
+        self._server = core.Server(_OPTIONS, False)
+        self._server.register_completion_queue(inbox.events)
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self.port: int = self._server.add_http2_port(address.encode())
+        if not self.port:
+            self._server.destroy()
+            raise PortTakenError
         self._server.start()
+        self._listen()
 
     def answer(self, message: Proto) -> None:
         message.header.status = official.CONTINUE
-        self._answers.put(message.SerializeToString())
+        if not self._closed:
+            _finish(self._unanswered.popleft(), message.SerializeToString())
 
     def close(self) -> None:
         """Tells a player that is waiting for an answer to quit."""
-        if not self._closed:
-            self._closed = True
-            self._answers.put(_FAREWELL)
-            with suppress(RuntimeError):  # while exiting, Python 3.12 starts no thread to time the grace
-                self._server.stop(_FAREWELL_SECONDS).wait(2 * _FAREWELL_SECONDS)
-            self._worker.shutdown()
-
-    def _exchange(self, request: Proto, _: object) -> bytes:
         if self._closed:
-            return bytes(_FAREWELL)
-        self.deliver(request)
-        return self._answers.get()
+            return
+        self._closed = True
+        while self._unanswered:
+            _finish(self._unanswered.popleft(), _FAREWELL)
+        self._server.shutdown(self._inbox.events, self._on_stopped)
+        if not self._stops_in_time():
+            self._server.cancel_all_calls()
+            self._stops_in_time()
+
+    def _stops_in_time(self) -> bool:
+        deadline = time.time() + _FAREWELL_SECONDS
+        while not self._stopped and self._inbox.handle_event(deadline):
+            pass
+        return self._stopped
+
+    def _on_stopped(self, _event: Any) -> None:
+        self._stopped = True
+        self._server.destroy()
+
+    def _listen(self) -> None:
+        self._server.request_call(self._inbox.events, self._inbox.events, self._on_call)
+
+    def _on_call(self, event: Any) -> None:
+        if not event.success:  # the server is stopping
+            return
+        if not self._closed:
+            self._listen()
+        if event.call_details.method == _METHOD:
+            reading = (core.ReceiveMessageOperation(_NO_FLAGS),)
+            event.call.start_server_batch(reading, partial(self._on_request, event.call))
+        else:
+            _finish(event.call, None, core.StatusCode.unimplemented)
+
+    def _on_request(self, call: Any, event: Any) -> None:
+        content = event.batch_operations[0].message()
+        try:
+            request = None if content is None else official.UnityMessage.FromString(content)
+        except DecodeError:
+            request = None
+        if request is None:
+            _finish(call, None, core.StatusCode.internal)
+        elif self._closed:
+            _finish(call, _FAREWELL)
+        else:
+            self._unanswered.append(call)
+            self._inbox.arrived.append((self._sender, request))
+
+
+def _finish(call: Any, content: bytes | None, status: int = core.StatusCode.ok) -> None:
+    operations = (
+        core.SendInitialMetadataOperation(None, _NO_FLAGS),
+        *(() if content is None else (core.SendMessageOperation(content, _NO_FLAGS),)),
+        core.SendStatusFromServerOperation(None, status, b"", _NO_FLAGS),
+        core.ReceiveCloseOnServerOperation(_NO_FLAGS),
+    )
+    call.start_server_batch(operations, lambda _event: None)

@@ -75,6 +75,7 @@ ParametersChannel = _take("side_channel.environment_parameters_channel", "Enviro
 StatsChannel = _take("side_channel.stats_side_channel", "StatsSideChannel")
 
 UnityMessage = _message("unity_message", "UnityMessageProto")
+ActionList = _message("unity_rl_input", "UnityRLInputProto").ListAgentActionProto
 AgentInfo = _message("agent_info", "AgentInfoProto")
 Observation = _message("observation", "ObservationProto")
 BrainParameters = _message("brain_parameters", "BrainParametersProto")

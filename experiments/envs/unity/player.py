@@ -4,18 +4,15 @@ import atexit
 import time
 import warnings
 from enum import Enum
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.channels import Channels, Stats
 from visenc.experiments.envs.unity.config import UnityConfig
-from visenc.experiments.envs.unity.link import Link
+from visenc.experiments.envs.unity.link import Inbox, Link
 from visenc.experiments.envs.unity.official import Proto
 from visenc.experiments.envs.unity.process import Process
-
-Inbox = SimpleQueue[tuple["UnityPlayer", Proto]]
 
 _LONGEST_TICK = 1.0  # seconds; a longer gap between two checks was ours, or the machine slept
 _EXIT_SECONDS = 2.0
@@ -85,7 +82,7 @@ class UnityPlayer:
         self._holding = self._said_goodbye = False  # holding: it waits for our answer
         self._reset_is_due = True
         self._waited, self._checked = 0.0, time.monotonic()
-        self.link = Link(config.host, port, lambda message: self.inbox.put((self, message)))
+        self.link = Link(config.host, port, inbox, self)
 
     @property
     def has_run(self) -> bool:
@@ -98,7 +95,8 @@ class UnityPlayer:
             self._said_goodbye = True
             return None
         output = message.unity_output
-        self.brains |= {brain.brain_name: brain for brain in output.rl_initialization_output.brain_parameters}
+        for brain in output.rl_initialization_output.brain_parameters:
+            self.brains[brain.brain_name] = brain
         if self._session is None:
             self._greet(output)
             return None

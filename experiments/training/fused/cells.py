@@ -13,6 +13,7 @@ from visenc.experiments.training.fused.simd import (
     LANES,
     Pointer,
     add_to,
+    if_above,
     load,
     shifted,
     sigmoid,
@@ -58,7 +59,7 @@ def remember(
         if step.kind == GRU:
             _gru(pointers, step.run)
         else:
-            _lstm(pointers, step.run)
+            _lstm(pointers, step.run, step.limit)
 
 
 @helper
@@ -77,7 +78,7 @@ def remember_back(
         if step.kind == GRU:
             _gru_back(values, changes, step.run)
         else:
-            _lstm_back(values, changes, step.run)
+            _lstm_back(values, changes, step.run, step.limit)
         if not starts[row]:
             multiply_back(partner, back, weights, counting, row, np.int64(1))
             for i in range(0, size, LANES):
@@ -116,7 +117,7 @@ def _gru_back(values: Row, changes: Row, width: int) -> None:
 
 
 @helper
-def _lstm(row: Row, width: int) -> None:
+def _lstm(row: Row, width: int, limit: float) -> None:
     gates, old, before, after = row
     for at in range(0, 4 * width, LANES):
         total = load(gates, at) + load(old, at)
@@ -124,18 +125,20 @@ def _lstm(row: Row, width: int) -> None:
     for w in range(0, width, LANES):
         k, c, r = w + width, w + 2 * width, w + 3 * width
         cell = load(gates, k) * load(before, k) + load(gates, w) * load(gates, c)
+        cell = if_above(cell, limit, limit, if_above(-limit, cell, -limit, cell))
         store(after, w, load(gates, r) * tanh(cell))
         store(after, k, cell)
 
 
 @helper
-def _lstm_back(values: Row, changes: Row, width: int) -> None:
+def _lstm_back(values: Row, changes: Row, width: int, limit: float) -> None:
     (gates, _, before, after), (d_gates, d_old, d_before, d_after) = values, changes
     for w in range(0, width, LANES):
         k, c, r = w + width, w + 2 * width, w + 3 * width
         write, keep, candidate, read = load(gates, w), load(gates, k), load(gates, c), load(gates, r)
         squashed, d_hidden = tanh(load(after, k)), load(d_after, w)
         d_cell = load(d_after, k) + d_hidden * read * (1 - squashed * squashed)
+        d_cell = if_above(limit * limit, load(after, k) * load(after, k), d_cell, 0)
         for at, change in (
             (w, d_cell * candidate * write * (1 - write)),
             (k, d_cell * load(before, k) * keep * (1 - keep)),

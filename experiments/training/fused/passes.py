@@ -24,6 +24,9 @@ from visenc.experiments.training.fused.steps import (
 @threaded_kernel
 def run(machine: Machine, batch: Batch, cuts: Array) -> None:
     """Thread t takes the samples from cuts[t] to cuts[t + 1]."""
+    if len(cuts) == 2:  # idle threads would spin, on cores that the game needs
+        _run_share(machine, batch, np.int64(0), cuts[0], cuts[1])
+        return
     for thread in prange(len(cuts) - 1):
         _run_share(machine, batch, np.int64(thread), cuts[thread], cuts[thread + 1])
 

@@ -50,7 +50,12 @@ _WHOLE_NUMBERS = (
     "mean",  # addresses of a normaliser's statistics, or 0
     "variance",
 )
-_NUMBERS = ("leak", "scale", "offset")  # the slope below zero, and an affine map of what is loaded or copied
+_NUMBERS = (
+    "leak",  # the slope below zero
+    "scale",  # of what is loaded or copied
+    "offset",  # added to what is loaded; a copy clears its target to this
+    "limit",  # of an LSTM's cell state
+)
 STEP = np.dtype(
     [(name, "i8") for name in (*_TABLES, *_WEIGHTS, *_WHOLE_NUMBERS)] + [(name, "f4") for name in _NUMBERS],
     align=True,

@@ -264,6 +264,7 @@ class Trace:
             "partner": len(self.steps) - 1,
             "shift": len(self._states) * after.size,
             "run": memory.width,
+            "limit": memory.limit or math.inf,
         }
         self.steps.append(Traced(gates, after, fields))
         self._states.append(after)

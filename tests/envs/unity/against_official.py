@@ -3,7 +3,6 @@
 import json
 import sys
 from pathlib import Path
-from queue import SimpleQueue
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from visenc.experiments.envs.unity import official
 from visenc.experiments.envs.unity.config import UnityConfig
 from visenc.experiments.envs.unity.demo import read_demo
 from visenc.experiments.envs.unity.env import UnityEnv
-from visenc.experiments.envs.unity.link import Link
+from visenc.experiments.envs.unity.link import Inbox, Link
 
 import mlagents_envs  # isort: skip
 from mlagents_envs import rpc_utils  # isort: skip
@@ -53,16 +52,16 @@ class OnLoopback(official.UnityEnvironment):
 
 class Communicator:
     def __init__(self, port):
-        self.requests = SimpleQueue()
-        self.link = Link("127.0.0.1", port, self.requests.put)
+        self.requests = Inbox()
+        self.link = Link("127.0.0.1", port, self.requests)
         self.close = self.link.close
 
     def exchange(self, inputs, poll=None):
         self.link.answer(official.UnityMessage(unity_input=inputs))
-        return self.requests.get(timeout=60).unity_output
+        return self.requests.take(60)[1].unity_output
 
     def initialize(self, inputs, poll=None):
-        greeting = self.requests.get(timeout=60).unity_output
+        greeting = self.requests.take(60)[1].unity_output
         self.exchange(inputs)
         return greeting
 
