@@ -14,6 +14,8 @@ from visenc.experiments.envs.interface import Actions, Array
 from visenc.experiments.training.feature_cache import FeatureCache
 from visenc.experiments.training.hardware import upload
 
+Rows = Array | slice
+ALL = slice(None)
 Noise = tuple[Array, Array]  # normal [n, continuous] and Gumbel [n, choices]
 
 
@@ -61,14 +63,18 @@ class Actor:
         allowed: Array | None,
         memory: Array,
         rng: np.random.Generator | None,
+        rows: Rows = ALL,
     ) -> Decisions:
-        """Sample with `rng`, or take the likeliest actions without one. `memory` is [n, state_size], n > 0."""
+        """Sample with `rng`, or take the likeliest actions without one. `memory` is [n, state_size], n > 0.
+
+        Only the given `rows` of the observations are read.
+        """
         count, spec, noise = len(memory), self.policy.actions, None
         if rng is not None:
             normal = rng.standard_normal((count, spec.continuous), np.float32)
             waits = rng.standard_exponential((count, spec.choices), np.float32)
             noise = normal, -np.log(waits + np.float32(1e-20))  # a quarter of the time of `rng.gumbel`
-        packed = self._answer(observations, allowed, memory, noise)
+        packed = self._answer(observations, rows, allowed, memory, noise)
         if not np.isfinite(packed).all():
             raise FloatingPointError("the network's output holds NaN or infinity")
         return Decisions(
@@ -82,12 +88,19 @@ class Actor:
 
     @torch.inference_mode()
     def _answer(
-        self, observations: Mapping[str, Tensor], allowed: Array | None, memory: Array, noise: Noise | None
+        self,
+        observations: Mapping[str, Tensor],
+        rows: Rows,
+        allowed: Array | None,
+        memory: Array,
+        noise: Noise | None,
     ) -> Array:
         """The columns of `Decisions` side by side, so that a GPU is waited for once."""
         hosted = (allowed, memory, *(noise or (None, None)))
         uploaded = (None if values is None else upload(values, self.device) for values in hosted)
-        return self._on_device(dict(observations), *uploaded).cpu().numpy()
+        places = rows if isinstance(rows, slice) else upload(rows, self.device)
+        chosen = {name: values[places] for name, values in observations.items()}
+        return self._on_device(chosen, *uploaded).cpu().numpy()
 
     def _packed(
         self,

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Actions, Array, Endings, Env, Report
@@ -66,7 +65,7 @@ class Collector:
         valued = status == NO_OUTCOME
         valued[self._waiting_rows()] = True
         if len(numbers := valued.nonzero()[0]):
-            decisions = self._decide(self.rollout.rows[numbers], self.rollout.take(numbers), None)
+            decisions = self._decide(numbers, None)
             self.rollout.rows["value"][numbers] = decisions.value
         used = (status == COMPLETE).nonzero()[0][:steps]
         episodes, self._episodes = join_episodes(self._episodes), []
@@ -104,18 +103,17 @@ class Collector:
         first = int(self._agents.records["row"][self._waiting[0]]) if len(self._waiting) else 0
         return slice(first, first + len(self._waiting))
 
-    def _decide(
-        self, rows: Array, observations: Mapping[str, Tensor], rng: np.random.Generator | None
-    ) -> Decisions:
+    def _decide(self, numbers: Array | slice, rng: np.random.Generator | None) -> Decisions:
+        rows = self.rollout.rows[numbers]
         allowed = rows["allowed"].copy() if self.masked else None
-        return self.actor.decide(observations, allowed, rows["memory"].copy(), rng)
+        return self.actor.decide(self.rollout.observations, allowed, rows["memory"].copy(), rng, numbers)
 
     def _act(self) -> Actions:
         span = self._waiting_rows()
         rows = self.rollout.rows[span]
         if not len(rows):
             return Actions.zeros(0, self.actor.policy.actions)
-        decisions = self._decide(rows, self.rollout.observed(span), self.rng)
+        decisions = self._decide(span, self.rng)
         rows["value"], rows["log_prob"], rows["fresh"] = decisions.value, decisions.log_prob, True
         rows["continuous"], rows["discrete"] = decisions.continuous, decisions.discrete
         self._agents.records["memory"][self._waiting] = decisions.memory

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.actor import Actor, Noise
+from visenc.experiments.training.actor import Actor, Noise, Rows
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.graphs import Graphed
 
@@ -56,15 +56,22 @@ class _FusedActor(Actor):
         self._fused.refresh()
 
     def _answer(
-        self, observations: Mapping[str, Tensor], allowed: Array | None, memory: Array, noise: Noise | None
+        self,
+        observations: Mapping[str, Tensor],
+        rows: Rows,
+        allowed: Array | None,
+        memory: Array,
+        noise: Noise | None,
     ) -> Array:
+        actions, count = self.policy.actions, len(memory)
         if noise is None:
-            actions, rows = self.policy.actions, len(memory)
             noise = (
-                np.zeros((rows, actions.continuous), np.float32),
-                np.zeros((rows, actions.choices), np.float32),
+                np.zeros((count, actions.continuous), np.float32),
+                np.zeros((count, actions.choices), np.float32),
             )
-        return self._fused.decide(observations, allowed, memory, *noise)
+        if isinstance(rows, slice):
+            rows = np.arange(rows.start or 0, (rows.start or 0) + count)
+        return self._fused.decide(observations, rows, allowed, memory, *noise)
 
 
 class _GraphedActor(Actor):

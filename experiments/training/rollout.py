@@ -71,6 +71,7 @@ class Rollout:
         self.device, self._cache = device, cache
         self._staged = [s for s in sensors if device.type != "cpu" or s.name in cached]
         self._direct = [s.name for s in sensors if s not in self._staged]
+        self._arrays = self._as_arrays()
         self._staging: dict[str, Tensor] = {}
         blank = np.zeros(1, row)
         blank["next"], blank["serial"], blank["allowed"] = NONE, NONE, True
@@ -79,7 +80,7 @@ class Rollout:
     def reserve(self, count: int) -> Observations:
         """The environment's sink: on the CPU, the next rows themselves; otherwise reused, pinned memory."""
         self._make_room(self.size + count)
-        room = {name: self.observations[name].numpy()[self.size : self.size + count] for name in self._direct}
+        room = {name: stored[self.size : self.size + count] for name, stored in self._arrays.items()}
         for s in self._staged:
             if s.name not in self._staging or len(self._staging[s.name]) < count:
                 dtype, pinned = getattr(torch, s.stored_dtype), self.device.type == "cuda"
@@ -128,6 +129,7 @@ class Rollout:
         other = copy.copy(self)
         other.rows = self.rows.copy()
         other.observations = {name: stored.clone() for name, stored in self.observations.items()}
+        other._arrays = other._as_arrays()
         return other
 
     def state(self) -> dict[str, Any]:
@@ -162,3 +164,7 @@ class Rollout:
         self.rows = np.concatenate([self.rows, np.zeros(extra, self.rows.dtype)])
         for name, stored in self.observations.items():
             self.observations[name] = torch.cat([stored, stored.new_empty(extra, *stored.shape[1:])])
+        self._arrays = self._as_arrays()
+
+    def _as_arrays(self) -> Observations:
+        return {name: self.observations[name].numpy() for name in self._direct}

@@ -62,9 +62,9 @@ def assert_same_as_torch(policy, rows=61, threads=3, masked=True):
     allowed = allowed if masked else None
     memory = rng.standard_normal((rows, policy.state_size), np.float32)
     noise = tuple(rng.standard_normal((rows, n), np.float32) for n in (actions.continuous, actions.choices))
-    packed = Actor(policy, CPU, rows)._answer(observations, allowed, memory, noise).copy()
+    packed = Actor(policy, CPU, rows)._answer(observations, slice(None), allowed, memory, noise).copy()
     np.testing.assert_allclose(
-        fused.decide(observations, allowed, memory, *noise), packed, atol=3e-5, rtol=1e-4
+        fused.decide(observations, np.arange(rows), allowed, memory, *noise), packed, atol=3e-5, rtol=1e-4
     )
 
     order, end = rng.permutation(rows), 2 + actions.continuous

@@ -7,6 +7,7 @@ It drives gRPC's core on the caller's thread. `grpc.server` does the same on two
 message among the three doubles the time of an exchange.
 """
 
+import os
 import time
 from collections import deque
 from functools import partial
@@ -27,6 +28,8 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", official.MAX_MESSAGE_BYTES),
 )
 _NO_FLAGS = 0
+_QUICK_SECONDS = 0.001
+_let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 class PortTakenError(OSError):
@@ -39,13 +42,21 @@ class Inbox:
     def __init__(self) -> None:
         self.events = core.CompletionQueue()  # each is tagged with the function that handles it
         self.arrived: deque[tuple[Any, Proto]] = deque()
+        self._is_quick = False  # whether the last wait was short
 
     def take(self, seconds: float) -> tuple[Any, Proto] | None:
         """The next request and its sender, or None if there is none within that time."""
-        return None if self.is_empty(seconds) else self.arrived.popleft()
+        began = time.perf_counter()
+        # Waking up takes a third of a quick player's turn, so such a one is waited for awake.
+        while seconds and self._is_quick and self.is_empty() and time.perf_counter() - began < _QUICK_SECONDS:
+            _let_others_run()
+        empty = self.is_empty(seconds)
+        if seconds:
+            self._is_quick = time.perf_counter() - began < _QUICK_SECONDS
+        return None if empty else self.arrived.popleft()
 
     def is_empty(self, seconds: float = 0.0) -> bool:
-        deadline = time.time() + seconds
+        deadline = time.time() + seconds if seconds else 0  # gRPC would round now up to the next millisecond
         while not self.arrived and self.handle_event(deadline):
             pass
         return not self.arrived

@@ -24,7 +24,7 @@ _NO_CHOICES, _NO_MASK = np.empty((0, 0), np.int64), np.empty((0, 0), bool)
 
 def _acting(rows: Array, allowed: Array, memory: Array, normal: Array, gumbel: Array, out: Array) -> Batch:
     unused = (_NO_CHOICES, _NO_NUMBERS, _NO_NUMBERS, _NO_NUMBERS, np.empty(0))
-    return Batch(False, rows, rows, rows >= 0, allowed, memory, normal, gumbel, *unused, out)
+    return Batch(False, rows, np.arange(len(rows)), rows >= 0, allowed, memory, normal, gumbel, *unused, out)
 
 
 class FusedPolicy:
@@ -36,7 +36,8 @@ class FusedPolicy:
         self._machine, self.memory_bytes = self._layout.machine, self._layout.memory_bytes
         self._sensors = [(index, step.sensor) for index, step in enumerate(trace.steps) if step.sensor]
         self._layers = [(index, step.layer) for index, step in enumerate(trace.steps) if step.layer]
-        self._held: list[Tensor] = []
+        # Each sensor's readings, of which the steps have only the address, and how many there are.
+        self._held: dict[int, tuple[Tensor | None, int]] = {index: (None, 0) for index, _ in self._sensors}
         self._fields = {name: self._machine.steps[name] for name in self._machine.steps.dtype.names or ()}
 
     def compile(self) -> None:
@@ -67,6 +68,7 @@ class FusedPolicy:
     def decide(
         self,
         observations: Mapping[str, Tensor],
+        rows: Array,
         allowed: Array | None,
         memory: Array,
         normal: Array,
@@ -74,14 +76,12 @@ class FusedPolicy:
     ) -> Array:
         """float32 [n, ...]: value, log-probability, continuous and discrete actions, next memory."""
         count, actions = len(memory), self._policy.actions
-        assert memory.shape[1] == self._policy.state_size
+        assert memory.shape == (len(rows), self._policy.state_size)
         assert allowed is None or allowed.shape == gumbel.shape
         assert (normal.shape, gumbel.shape) == ((count, actions.continuous), (count, actions.choices))
         out = np.empty((count, 2 + actions.continuous + len(actions.branches) + memory.shape[1]), np.float32)
-        self._read_from(observations, count)
-        batch = _acting(
-            np.arange(count), _NO_MASK if allowed is None else allowed, memory, normal, gumbel, out
-        )
+        self._read_from(observations, rows)
+        batch = _acting(rows, _NO_MASK if allowed is None else allowed, memory, normal, gumbel, out)
         passes.run(self._machine, batch, self._cuts(count, passes_each=1))
         return out
 
@@ -93,7 +93,7 @@ class FusedPolicy:
         machine, rows = self._machine, samples.row.numpy()
         self.refresh()
         assert all(layer.weight.grad is not None for _, layer in self._layers)
-        self._read_from(observations, int(rows.max()) + 1)
+        self._read_from(observations, rows)
         columns = (
             _NO_MASK if samples.allowed is None else samples.allowed.numpy(),
             samples.memory.numpy(),
@@ -129,14 +129,18 @@ class FusedPolicy:
             machine.log_std[:] = self._policy.head.log_std.detach().numpy()
         packing.pack_weights(machine.steps, machine.weights, len(machine.workspaces))
 
-    def _read_from(self, observations: Mapping[str, Tensor], rows: int) -> None:
-        self._held = []  # the steps have only their addresses
+    def _read_from(self, observations: Mapping[str, Tensor], rows: Array) -> None:
+        last = max(rows.tolist())
         for index, branch in self._sensors:
-            spec, stored = branch.spec, observations[branch.spec.name].contiguous()
-            assert (stored.shape[1:], stored.dtype) == (spec.stored_shape, getattr(torch, spec.stored_dtype))
-            assert stored.shape[0] >= rows
-            self._fields["data"][index] = stored.data_ptr()
-            self._held.append(stored)
+            spec, stored = branch.spec, observations[branch.spec.name]
+            if stored is not self._held[index][0]:
+                assert (stored.shape[1:], stored.dtype) == (
+                    spec.stored_shape,
+                    getattr(torch, spec.stored_dtype),
+                )
+                assert stored.is_contiguous()
+                self._fields["data"][index], self._held[index] = stored.data_ptr(), (stored, len(stored))
+            assert last < self._held[index][1]
 
     def _cuts(self, count: int, passes_each: int) -> Array:
         """Where each thread's share of `count` samples begins, and the end."""
