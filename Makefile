@@ -6,13 +6,17 @@ TREE := build/tree
 # The tests also run against this release, which pip will not pick on our Pythons.
 NEWER_MLAGENTS := build/mlagents-envs-1.1.0
 
-.PHONY: compare test lint wheel
+.PHONY: compare test gpu lint wheel
 
 compare: $(VENV)/.installed
 	$(BIN)/visenc compare $(ARGS)
 
 test: $(VENV)/.installed-dev $(NEWER_MLAGENTS)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+gpu: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -k cuda
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

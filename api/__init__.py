@@ -11,7 +11,7 @@ from visenc.lazy import lazy_names
 if TYPE_CHECKING:
     from visenc.experiments.studies.api import compare, compose, train
     from visenc.experiments.studies.inside import filters, linear_probe, saliency
-    from visenc.experiments.studies.results import load_curves, load_study, report
+    from visenc.experiments.studies.results import load_curves, load_study, load_summary, report
     from visenc.experiments.training.clips import episode_gif
     from visenc.experiments.training.trained import load_policy
 
@@ -25,6 +25,7 @@ __all__ = [
     "load_curves",
     "load_policy",
     "load_study",
+    "load_summary",
     "report",
     "saliency",
     "train",
@@ -39,6 +40,7 @@ __getattr__ = lazy_names(
         "load_curves": ".experiments.studies.results",
         "load_policy": ".experiments.training.trained",
         "load_study": ".experiments.studies.results",
+        "load_summary": ".experiments.studies.results",
         "report": ".experiments.studies.results",
         "filters": ".experiments.studies.inside",
         "linear_probe": ".experiments.studies.inside",

@@ -30,7 +30,7 @@ from visenc.experiments.training.provenance import hardware
 
 AGENTS, BUFFER = 32, 4096
 SENSORS = {"camera": "--sensors image --size 84", "rays": "--sensors rays"}
-UPDATES = {"camera": 4, "rays": 12}
+UPDATES = {"camera": 3, "rays": 12}
 REPLAYED_STEPS = 150  # the longest episode of seek, so that every agent's ends
 YAML = """\
 behaviors:
@@ -85,7 +85,7 @@ def free_port() -> str:
         return str(listener.getsockname()[1])
 
 
-def official_command(program: Path, player: Path) -> list[str]:
+def official_command(program: Path, player: Path, settings: str | None = "trainer.yaml") -> list[str]:
     # It would listen on every interface.
     on_loopback = (
         "import grpc._server as s; listen = s._Server.add_insecure_port; "
@@ -93,7 +93,7 @@ def official_command(program: Path, player: Path) -> list[str]:
         "from mlagents.trainers.learn import main; main()"
     )
     options = ["--env", str(player), "--base-port", free_port(), "--seed", "0", "--torch-device", "cpu"]
-    return [str(program.with_name("python")), "-c", on_loopback, "trainer.yaml", *options]
+    return [str(program.with_name("python")), "-c", on_loopback, *filter(None, [settings]), *options]
 
 
 def our_command(player: Path) -> list[str]:
@@ -187,7 +187,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--sensors", nargs="+", choices=SENSORS, default=list(SENSORS))
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--updates", type=int, help="in each run; at least 3")
     parser.add_argument("--learn", action="store_true")
     parser.add_argument("--demo", action="store_true")

@@ -5,6 +5,8 @@ comparison is of the training loops alone. Each measurement has a process of its
 the allocator. Run it on a quiet machine:
 
     python benchmarks/against_sb3.py [--repeats 3] [overrides]
+
+The limit is the speed if all of a step's arithmetic ran at the best rate of torch's convolutions on this machine.
 """
 
 import argparse
@@ -26,7 +28,7 @@ COMMON = [
     "env.camera.width=84",
     "budget.steps=1000000000",
 ]
-TIMED_ROLLOUTS = {"camera": 2, "rays": 25}  # after one that warms up
+TIMED_ROLLOUTS = {"camera": 3, "rays": 40}  # after one that warms up
 
 
 def time_visenc(config: Any, rollouts: int) -> dict[str, float]:
@@ -45,7 +47,8 @@ def time_visenc(config: Any, rollouts: int) -> dict[str, float]:
     for _ in range(rollouts):
         learner.iterate()
         checkpoint.snapshot(learner.state())  # as a run does after every update
-    return {"seconds": time.perf_counter() - began, "parameters": learner.setup.costs.parameters}
+    seconds, setup = time.perf_counter() - began, learner.setup
+    return {"seconds": seconds, "parameters": setup.costs.parameters, "flops": setup.flops_per_step}
 
 
 def time_sb3(config: Any, rollouts: int) -> dict[str, float]:
@@ -57,6 +60,26 @@ def time_sb3(config: Any, rollouts: int) -> dict[str, float]:
     model.learn(rollouts * config.trainer.buffer_size, reset_num_timesteps=False)
     seconds = time.perf_counter() - began
     return {"seconds": seconds, "parameters": sum(p.numel() for p in model.policy.parameters())}
+
+
+def convolution_rate() -> float:
+    """FLOP/s of torch's best case: a wide 3x3 convolution, channels last, that fits in the cache."""
+    import torch
+
+    from visenc.experiments.training.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    rates = []
+    for channels, batch in ((32, 32), (64, 16), (128, 16)):
+        layer = torch.nn.Conv2d(channels, channels, 3).to(memory_format=torch.channels_last)
+        maps = torch.randn(batch, channels, 22, 22).contiguous(memory_format=torch.channels_last)
+        with torch.no_grad():
+            flops, calls, began = 2 * layer(maps).numel() * 9 * channels, 0, time.perf_counter()
+            while (seconds := time.perf_counter() - began) < 0.4:
+                layer(maps)
+                calls += 1
+        rates.append(flops * calls / seconds)
+    return max(rates)
 
 
 def frames_per_second(config: Any) -> float:
@@ -105,18 +128,26 @@ def main() -> None:
 
     for arm in [args.arm] if args.arm else TIMED_ROLLOUTS:
         rates: dict[str, list[float]] = {"visenc": [], "sb3": []}
-        parameters = set()
+        parameters, limits = set(), []
         for _ in range(args.repeats):
             for tool, own in rates.items():
                 measured = measure_in_a_process(tool, arm, args.overrides)
                 own.append(round(measured["rate"]))
                 parameters.add(measured["parameters"])
+                if arm == "camera" and "flops" in measured and not any("cuda" in o for o in args.overrides):
+                    limits.append((convolution_rate(), measured["flops"]))
         if len(parameters) > 1:
             sys.exit(f"The two networks differ: {parameters} parameters.")
         ours, theirs = map(statistics.median, rates.values())
         print(
             f"{arm}: visenc {ours:,.0f}, Stable-Baselines3 {theirs:,.0f} steps/s: {ours / theirs:.2f}x  {rates}"
         )
+        if limits:
+            rate, flops = map(statistics.median, zip(*limits, strict=True))
+            print(
+                f"  the limit is {rate / flops:,.0f} steps/s ({flops / 1e6:.1f} MFLOP for each, at {rate / 1e9:.0f} "
+                f"GFLOP/s), of which visenc reaches {ours * flops / rate:.0%}"
+            )
     config = visenc.compose([*COMMON, *args.overrides])
     drawn = statistics.median(frames_per_second(config) for _ in range(args.repeats))
     print(f"arena alone: {drawn:,.0f} frames/s at {config.env.camera.height}x{config.env.camera.width}")

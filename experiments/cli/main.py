@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "score a run or an ML-Agents ONNX model",
     "export": "write a run's policy.onnx for Unity, and check it",
     "inspect": "show what the agent sees in an environment or a .demo recording",
+    "bench": "find where a run's time goes, and how long its budget will take",
     "record": "write demonstrations by a task's scripted solver or a trained run",
     "doctor": "check the installation",
     "encoders": "list the encoders with their sizes and speeds",

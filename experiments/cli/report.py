@@ -1,16 +1,22 @@
 """`visenc report`: writes a study's report from its folder."""
 
 import argparse
+from pathlib import Path
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("visenc report", description="Write the report of a folder of runs.")
     parser.add_argument("folder", help="a study, a sweep, or any folder that holds runs")
     parser.add_argument("--baseline", action="append", default=[], help="a results folder of mlagents-learn")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="also write the results as small tables")
     args = parser.parse_args(arguments)
 
     from visenc.experiments.cli.printing import report_and_print
     from visenc.experiments.studies.analysis import analyse
+    from visenc.experiments.studies.saved import save_results
 
-    report_and_print(analyse(args.folder, args.baseline))
+    study = analyse(args.folder, args.baseline)
+    if args.save:
+        save_results(study, args.save)
+    report_and_print(study)
     return 0

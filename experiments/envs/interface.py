@@ -86,6 +86,7 @@ class Env(ABC):
     spec: EnvSpec
     num_agents: int  # how many act side by side, as far as is known before `reset`
     reward_scale: float = 1.0  # applied for learning only; scores stay in the game's own units
+    transfer_seconds = 0.0  # so far, of its steps' time: encoding actions and decoding observations
 
     @abstractmethod
     def reset(self, sink: Sink) -> Report: ...

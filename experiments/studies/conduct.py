@@ -49,7 +49,10 @@ def conduct(plan: Plan, command: str, quiet: bool = False) -> None:
 def _run_unfinished(
     plan: Plan, runs: Sequence[RunConfig], noun: str, command: str, facts: dict[str, object], quiet: bool
 ) -> None:
-    waiting = [run for run in runs if (RunFolder.of(run).check(run) or {}).get("status") != "finished"]
+    results = [RunFolder.of(run).check(run) for run in runs]
+    waiting = [
+        run for run, result in zip(runs, results, strict=True) if not result or result["status"] != "finished"
+    ]
     waiting = [_grouped(run, plan.folder.name) for run in waiting]
     here = waiting if runs_here(plan) else [run.model_copy(update={"device": "cpu"}) for run in waiting]
     forecasts = check_cells(here, timed=plan.study.dry_run)
@@ -59,8 +62,11 @@ def _run_unfinished(
     console.print(
         f"{plan.folder}: {len(runs)} {noun}, {len(runs) - len(waiting)} finished already", style="bold"
     )
-    digests = {key: build_digest(run.env) for key, run in {run.fingerprint(): run for run in runs}.items()}
-    if older := sum(was_rebuilt(RunFolder.of(run).result(), digests[run.fingerprint()]) for run in runs):
+    if older := sum(
+        was_rebuilt(result, build_digest(run.env))
+        for run, result in zip(runs, results, strict=True)
+        if result
+    ):
         warning = f"Warning: The game has been rebuilt since {older} of these began. To start anew, change study_dir."
         plain_console(stderr=True).print(warning, style="yellow")
     counts, total = Counter(run.fingerprint() for run in waiting), 0.0

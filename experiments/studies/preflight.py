@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from visenc.errors import VisencError
-from visenc.experiments.training.aids.teacher import untrained_teacher
 from visenc.experiments.training.config import RunConfig
 from visenc.experiments.training.environments import open_env
-from visenc.experiments.training.hardware import keep_freed_memory, limit_threads, resolve_device
-from visenc.experiments.training.learner import Learner
+from visenc.experiments.training.hardware import limit_threads, resolve_device
 from visenc.experiments.training.progress import cell_title
 from visenc.experiments.training.setup import prepare
+from visenc.experiments.training.timing import time_training
+
+_TIMED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,5 @@ def check_cells(runs: Sequence[RunConfig], timed: bool) -> dict[str, Forecast]:
 def _check(config: RunConfig, timed: bool) -> Forecast:
     with limit_threads(config.threads), open_env(config.env, "train", config.seed) as env:
         setup = prepare(config, env)
-        seconds = None
-        if timed:
-            keep_freed_memory()
-            # A teacher that is yet to be trained is timed as if the student took its steps.
-            alone = config.model_copy(update={"arm": config.arm.model_copy(update={"teacher": None})})
-            learner = Learner(prepare(alone, env) if untrained_teacher(config) else setup, env)
-            learner.start()
-            first = last = learner.iterate()
-            if learner.next_rollout() and first["seconds"] < 5:  # the first rollout also warms caches
-                last = learner.iterate()
-            gained = last["progress"] - first["progress"]
-            seconds = (
-                (last["seconds"] - first["seconds"]) / gained
-                if gained
-                else first["seconds"] / first["progress"]
-            )
+        seconds = time_training(config, env, _TIMED_SECONDS).budget_seconds if timed else None
         return Forecast(setup.describe(), setup.memory_bytes, seconds)

@@ -9,6 +9,7 @@ import pandas as pd
 from visenc.experiments.studies.analysis import analyse
 from visenc.experiments.studies.records import curves_table, read_runs, runs_table
 from visenc.experiments.studies.report import write_report
+from visenc.experiments.studies.saved import is_saved, read_saved
 
 
 class Report:
@@ -36,10 +37,21 @@ def report(folder: str | Path, *, baselines: Sequence[str | Path] = ()) -> Repor
 
 
 def load_study(folder: str | Path) -> pd.DataFrame:
-    """One row per run, finished or not, with its held-out scores and costs."""
-    return runs_table(read_runs(Path(folder), curves=False))
+    """One row per run, finished or not, with its held-out scores and costs.
+
+    Here and in the other loaders, `folder` may also be one that `visenc report --save` wrote.
+    """
+    path = Path(folder)
+    return read_saved(path, "runs") if is_saved(path) else runs_table(read_runs(path, curves=False))
 
 
 def load_curves(folder: str | Path) -> pd.DataFrame:
     """One row per point of each finished run's training curve."""
-    return curves_table(read_runs(Path(folder)))
+    path = Path(folder)
+    return read_saved(path, "curves") if is_saved(path) else curves_table(read_runs(path))
+
+
+def load_summary(folder: str | Path) -> pd.DataFrame:
+    """One row per task and contender, with scores, their intervals, and the steps and seconds to solve it."""
+    path = Path(folder)
+    return read_saved(path, "summary") if is_saved(path) else analyse(path).summary

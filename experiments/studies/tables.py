@@ -26,6 +26,8 @@ _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
 }
 
+FORMULA = r"[=+\-@\t\r]"  # how one starts, for a spreadsheet
+
 
 def task_table(study: Study, task: TaskResults) -> list[list[str]]:
     """A header, then a row for each contender. Columns that nobody has are left out."""
@@ -90,9 +92,7 @@ def _cells(row: Mapping[str, Any], task: TaskResults) -> dict[str, str]:
 
 def to_csv(table: pd.DataFrame) -> str:
     """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
-    inert = table.map(
-        lambda cell: f"'{cell}" if isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) else cell
-    )
+    inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell)
     return inert.assign(format_version=FORMAT_VERSION).to_csv(
         index=False, float_format="%.10g", lineterminator="\n"
     )

@@ -45,6 +45,9 @@ class Budget:
                 f"budget of {config} and leave nothing of it. Raise the budget."
             )
 
+    def with_limit(self, config: BudgetConfig) -> "Budget":
+        return Budget(config, self.flops_per_step, self.before, self._fixed_flops)
+
     def flops(self, spent: Spent) -> int:
         return self._fixed_flops + max(spent.steps - self.before.steps, 0) * self.flops_per_step
 

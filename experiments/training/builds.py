@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from visenc.errors import VisencError
@@ -17,7 +19,7 @@ def build_digest(env: EnvConfig) -> str | None:
     from visenc.experiments.envs.unity.process import find_executable
 
     try:
-        program, digest = find_executable(env.path), 0
+        program = find_executable(env.path)
         data = (
             program.parent.parent
             if program.parent.name == "MacOS"
@@ -25,11 +27,21 @@ def build_digest(env: EnvConfig) -> str | None:
         )
         # A running game writes its timers there.
         files = sorted(path for path in data.rglob("*") if "ML-Agents" not in path.relative_to(data).parts)
-        for path in filter(lambda path: path.is_file(), [program, *files]):
-            with path.open("rb") as file:
-                digest = zlib.crc32(f"{path.stat().st_size}".encode() + file.read(_MOST_READ), digest)
+        states = [(path.absolute(), path.stat()) for path in (program, *files) if path.is_file()]
+        return _digest(
+            tuple((path, state.st_size, state.st_ctime_ns, state.st_mtime_ns) for path, state in states)
+        )
     except (VisencError, OSError):
         return None
+
+
+@lru_cache(maxsize=16)
+def _digest(files: tuple[tuple[Path, int, int, int], ...]) -> str:
+    """The times are there so that a study reads an unchanged build only once."""
+    digest = 0
+    for path, size, *_ in files:
+        with path.open("rb") as file:
+            digest = zlib.crc32(f"{size}".encode() + file.read(_MOST_READ), digest)
     return f"{digest:08x}"
 
 

@@ -32,6 +32,7 @@ class Learner:
     def __init__(self, setup: Setup, env: Env) -> None:
         self.setup, self.env = setup, env
         self.spent = replace(setup.budget.before)
+        self.rollout_size = setup.config.trainer.rollout_size
         self.warnings: list[str] = []
         self._veterans: Array = np.empty(0, np.int64)  # the agents that have ended an episode
         config, actor = setup.config, setup.actor
@@ -79,7 +80,7 @@ class Learner:
         }
 
     def next_rollout(self) -> int:
-        return self.setup.budget.next_rollout(self.spent, self.setup.config.trainer.rollout_size)
+        return self.setup.budget.next_rollout(self.spent, self.rollout_size)
 
     def iterate(self) -> dict[str, Any]:
         """One rollout and its update. Returns a row of metrics."""

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
     stream_targets: Tensor  # of the values that aids add
 
     def take(self, chosen: Tensor) -> "Samples":
-        return self._make(None if column is None else column.index_select(0, chosen) for column in self)
+        return Samples._make([None if column is None else column.index_select(0, chosen) for column in self])
 
 
 class Weights(NamedTuple):

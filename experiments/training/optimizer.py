@@ -43,7 +43,7 @@ class FlatAdam:
             [square],
             [],
             [steps],
-            lr=learning_rate,  # type: ignore[arg-type]
+            lr=learning_rate,
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,

@@ -73,7 +73,7 @@ class OverlappingLearner(Learner):
         self.collector.actor.policy.load_state_dict(learning.policy.state_dict())
         rollout, used, episodes = self._waiting or self._collect(self.next_rollout())
         ahead = replace(spent, steps=spent.steps + len(used))
-        steps = self.setup.budget.next_rollout(ahead, self.setup.config.trainer.rollout_size)
+        steps = self.setup.budget.next_rollout(ahead, self.rollout_size)
         masked, threads = self.collector.masked, torch.get_num_threads()
         if self._stream:
             self._stream.wait_stream(torch.cuda.current_stream(learning.device))

@@ -90,6 +90,19 @@ def test_tasks_arms_swept_keys_and_seeds_multiply_and_an_arm_can_have_its_own_se
     assert [cell.config.trainer.beta for cell in plan.cells] == [0.01, 0.5, 0.01]
 
 
+def test_a_task_can_have_its_own_settings_and_the_command_line_wins():
+    def budgets(*overrides):
+        plan = plan_study(Composer(), ["experiment=findings/sensors", "arm=rays", *overrides], use_study=True)
+        assert not any(cell.config.variant for cell in plan.cells)
+        return {cell.config.env.name: cell.config.budget.steps for cell in plan.cells}
+
+    assert budgets().items() >= {("seek", 200_000), ("hallway", 1_000_000)}
+    assert budgets("env=arena/ramp") == {"ramp": 500_000}
+    assert set(budgets("budget.steps=99").values()) == {99}
+    with pytest.raises(VisencError, match="'arena/seek' is none of study"):
+        budgets("study.tasks=[arena/ramp]")
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -93,13 +93,17 @@ class UnityEnv(Env):
         if self._restart_is_due:
             self._restart_scene()
             return self._behavior.report(self._held, sink, self._statistics)
+        began = time.perf_counter()
         self._behavior.act(actions)
         for output in self._held:
             output.player.answer(output.reply)
+        sent = time.perf_counter()
         self._held = self._next_outputs()
+        received = time.perf_counter()
         report = self._behavior.report(self._held, sink, self._statistics)
         for watch in self._watches:
             watch.observe(self._held, report)
+        self.transfer_seconds += sent - began + time.perf_counter() - received
         return report
 
     def take_stats(self) -> EnvStats:

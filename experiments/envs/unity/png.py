@@ -6,12 +6,12 @@ kernel of our own, straight into the rollout buffer, takes half as long.
 
 import io
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from zlib_ng import zlib_ng  # twice as fast as Python's zlib
 
 from visenc.experiments.envs.arena.jit import kernel
 from visenc.experiments.envs.interface import Array
@@ -37,9 +37,9 @@ class Png(NamedTuple):
             if not self.plain_rgb:
                 out[:] = Image.open(io.BytesIO(self.stream), formats=["PNG"]).convert("RGB")
                 return
-            inflater = zlib.decompressobj()
+            inflater = zlib_ng.decompressobj()
             rows = np.frombuffer(inflater.decompress(self.stream, size + 1), np.uint8)
-        except (zlib.error, OSError, SyntaxError) as error:
+        except (zlib_ng.error, OSError, SyntaxError) as error:  # type: ignore[misc]  # its stub is wrong
             raise ValueError(f"its PNG is damaged ({error})") from None
         if len(rows) != size or not inflater.eof or not _unfilter(rows, out.reshape(self.height, -1)):
             raise ValueError("its PNG is damaged")

@@ -4,10 +4,8 @@ A cell's source holds the gates from the input, and the target of its `partner` 
 Forwards, the source's gates are overwritten by their activations, which the backward pass needs.
 """
 
-import numpy as np
-
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.fused.jit import helper
+from visenc.experiments.training.fused.jit import helper, whole
 from visenc.experiments.training.fused.layers import multiply, multiply_back
 from visenc.experiments.training.fused.simd import (
     LANES,
@@ -55,7 +53,7 @@ def remember(
         else:
             for i in range(0, size, LANES):
                 store(before, i, load(after, i - size))
-        multiply(partner, space, weights, row, row, np.int64(1))
+        multiply(partner, space, weights, row, row, whole(1))
         if step.kind == GRU:
             _gru(pointers, step.run)
         else:
@@ -80,7 +78,7 @@ def remember_back(
         else:
             _lstm_back(values, changes, step.run, step.limit)
         if not starts[row]:
-            multiply_back(partner, back, weights, counting, row, np.int64(1))
+            multiply_back(partner, back, weights, counting, row, whole(1))
             for i in range(0, size, LANES):
                 add_to(changes[3], i - size, load(changes[2], i))
 

@@ -1,6 +1,9 @@
 """How this package's kernels are compiled."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from visenc.experiments.envs.arena.jit import Compiler
 
@@ -9,3 +12,7 @@ _compiler = Compiler(
     for name in ("simd", "product", "steps", "layers", "cells", "heads", "passes")
 )
 kernel, threaded_kernel, helper = _compiler.kernel, _compiler.threaded_kernel, _compiler.helper
+
+# numba would compile a helper once more for each literal that it is called with.
+whole: Any = np.int64
+flag: Any = np.bool_

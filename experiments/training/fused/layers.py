@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.fused.jit import helper
+from visenc.experiments.training.fused.jit import flag, helper, whole
 from visenc.experiments.training.fused.product import product
 from visenc.experiments.training.fused.simd import (
     LANES,
@@ -59,7 +59,7 @@ def _read_frame(step: Step, frame: Pointer, out: Pointer) -> None:
         total = squares = 0
         for i in range(size):
             total += frame[i]
-            squares += np.uint16(frame[i] * frame[i])
+            squares += frame[i] * frame[i]
         centre = total / size
         spread = math.sqrt(max(squares / size - centre * centre, 0.0) + 1e-4 * 255 * 255)
     scale, offset = np.float32(step.scale / spread), np.float32(step.offset - step.scale * centre / spread)
@@ -81,7 +81,7 @@ def multiply(step: Step, space: Pointer, weights: Pointer, read: int, first: int
         (packed, step.width),
         (target, offsets_at(step.rows)),
         shifted(packed, step.inputs * step.width),
-        np.bool_(True),
+        flag(True),
     )
     leak = step.leak
     if leak != 1:
@@ -112,7 +112,7 @@ def add_weight_gradient(
         (change, width),
         (gradient, offsets_at(step.rows)),
         gradient,
-        np.bool_(False),
+        flag(False),
     )
     for column in range(0, width, LANES):
         total = splat(0)
@@ -136,7 +136,7 @@ def multiply_back(
                 offsets_at(step.windows),
             ),
             change,
-            np.bool_(False),
+            flag(False),
         )
 
 
@@ -156,10 +156,10 @@ def copy(step: Step, space: Pointer, count: int, backwards: bool) -> None:
                 source, target = target, source
             if step.offset and not backwards:  # it replaces the filling
                 fill(target, length, np.float64(0))
-            whole = length - length % LANES
-            for i in range(0, whole, LANES):
+            vectors = length - length % LANES
+            for i in range(0, vectors, LANES):
                 add_to(target, i, load(source, i) * scale)
-            for i in range(whole, length):
+            for i in range(vectors, length):
                 target[i] += source[i] * scale
 
 
@@ -194,7 +194,7 @@ def max_pool(step: Step, space: Pointer, count: int) -> None:
             window = shifted(space, step.source + windows[position] + channel)
             best, winner = load(window, 0), splat(0)
             for tap in range(1, step.inputs):
-                x = load(window, np.int64(taps[tap]))
+                x = load(window, whole(taps[tap]))
                 best, winner = if_above(x, best, x, best), if_above(x, best, tap, winner)
             store(space, step.target + position * width + channel, best)
             store(space, step.kept + position * width + channel, winner)

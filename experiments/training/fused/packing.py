@@ -4,7 +4,7 @@ import numpy as np
 
 from visenc.experiments.envs.arena.jit import prange
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.training.fused.jit import helper, threaded_kernel
+from visenc.experiments.training.fused.jit import flag, helper, threaded_kernel, whole
 from visenc.experiments.training.fused.simd import LANES, Pointer, floats_at, offsets_at, shifted, transpose
 from visenc.experiments.training.fused.steps import PRODUCT, Step
 
@@ -14,7 +14,7 @@ def pack_weights(steps: Array, weights: Array, threads: int) -> None:
     for thread in prange(threads):
         for step in steps:
             if step.kind == PRODUCT:
-                first, last = _share(step, np.int64(thread), threads)
+                first, last = _share(step, whole(thread), threads)
                 _pack(step, floats_at(weights.ctypes.data), first, last)
 
 
@@ -24,7 +24,7 @@ def add_gradients(steps: Array, workspaces: Array, start: int, threads: int) -> 
     for thread in prange(threads):
         for step in steps:
             if step.kind == PRODUCT:
-                first, last = _share(step, np.int64(thread), threads)
+                first, last = _share(step, whole(thread), threads)
                 for other in range(threads):
                     _unpack(step, shifted(floats_at(workspaces[other].ctypes.data), start), first, last)
 
@@ -41,7 +41,7 @@ def _pack(step: Step, weights: Pointer, first: int, last: int) -> None:
     weight, bias, places = floats_at(step.weight), floats_at(step.bias), offsets_at(step.places)
     packed, inputs, width = shifted(weights, step.packed), step.inputs, step.width
     shape, steps = (last - first, inputs), (inputs, width)
-    _transpose(shifted(weight, first * inputs), shifted(packed, first), shape, steps, np.bool_(False))
+    _transpose(shifted(weight, first * inputs), shifted(packed, first), shape, steps, flag(False))
     for n in range(first, last):
         packed[inputs * width + n] = bias[n]
         row, own = shifted(weights, step.transposed + n * step.runs * step.run), shifted(weight, n * inputs)
@@ -58,7 +58,7 @@ def _unpack(step: Step, gradients: Pointer, first: int, last: int) -> None:
     weight, bias = floats_at(step.weight_gradient), floats_at(step.bias_gradient)
     packed, inputs, width = shifted(gradients, step.packed), step.inputs, step.width
     shape, steps = (inputs, last - first), (width, inputs)
-    _transpose(shifted(packed, first), shifted(weight, first * inputs), shape, steps, np.bool_(True))
+    _transpose(shifted(packed, first), shifted(weight, first * inputs), shape, steps, flag(True))
     for n in range(first, last):
         bias[n] += packed[inputs * width + n]
 

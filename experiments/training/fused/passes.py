@@ -7,7 +7,7 @@ from visenc.experiments.envs.arena.jit import prange
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.training.fused import cells, heads, layers
 from visenc.experiments.training.fused.heads import Batch
-from visenc.experiments.training.fused.jit import helper, threaded_kernel
+from visenc.experiments.training.fused.jit import flag, helper, threaded_kernel, whole
 from visenc.experiments.training.fused.simd import Pointer, floats_at, offsets_at, shifted
 from visenc.experiments.training.fused.steps import (
     COPY,
@@ -25,10 +25,10 @@ from visenc.experiments.training.fused.steps import (
 def run(machine: Machine, batch: Batch, cuts: Array) -> None:
     """Thread t takes the samples from cuts[t] to cuts[t + 1]."""
     if len(cuts) == 2:  # idle threads would spin, on cores that the game needs
-        _run_share(machine, batch, np.int64(0), cuts[0], cuts[1])
+        _run_share(machine, batch, whole(0), cuts[0], cuts[1])
         return
     for thread in prange(len(cuts) - 1):
-        _run_share(machine, batch, np.int64(thread), cuts[thread], cuts[thread + 1])
+        _run_share(machine, batch, whole(thread), cuts[thread], cuts[thread + 1])
 
 
 @helper
@@ -67,9 +67,9 @@ def _forward(machine: Machine, batch: Batch, space: Pointer, first: int, last: i
                 some = min(step.group, count - start)
                 if step.partner >= 0:
                     layers.read_sensor(steps[step.partner], space, batch.rows, first + start, some)
-                layers.multiply(step, space, weights, np.int64(0), start, some)
+                layers.multiply(step, space, weights, whole(0), start, some)
         elif step.kind == COPY:
-            layers.copy(step, space, count, np.bool_(False))
+            layers.copy(step, space, count, flag(False))
         elif step.kind in (SWISH, RECTIFY):
             layers.activate(step, space, count)
         elif step.kind == MAX_POOL:
@@ -95,11 +95,11 @@ def _backward(machine: Machine, batch: Batch, space: Pointer, first: int, last: 
                     layers.read_sensor(steps[step.partner], space, batch.rows, first + start, some)
                 layers.add_weight_gradient(step, space, back, gradients, start, some)
             if step.learns and not step.driven:
-                layers.multiply_back(step, back, weights, counting, np.int64(0), count)
+                layers.multiply_back(step, back, weights, counting, whole(0), count)
         elif not step.learns:
             continue
         elif step.kind == COPY:
-            layers.copy(step, back, count, np.bool_(True))
+            layers.copy(step, back, count, flag(True))
         elif step.kind in (SWISH, RECTIFY):
             layers.activate_back(step, space, back, count)
         elif step.kind == MAX_POOL:

@@ -1,0 +1,41 @@
+"""An environment with every second row and column of its frames, to try smaller ones without rebuilding a game."""
+
+from dataclasses import replace
+
+from visenc.experiments.envs.interface import Actions, Env, Observations, Report, Sink, fresh_arrays
+
+
+class Thinned(Env):
+    def __init__(self, env: Env) -> None:
+        self._env, self.num_agents, self.reward_scale = env, env.num_agents, env.reward_scale
+        self._images = {sensor.name for sensor in env.spec.sensors if sensor.kind == "image"}
+        sensors = tuple(
+            replace(s, shape=(s.shape[0], (s.shape[1] + 1) // 2, (s.shape[2] + 1) // 2))
+            if s.kind == "image"
+            else s
+            for s in env.spec.sensors
+        )
+        self.spec = replace(env.spec, sensors=sensors)
+
+    def reset(self, sink: Sink) -> Report:
+        return self._thin(self._env.reset(self._whole(sink)), sink)
+
+    def step(self, actions: Actions, sink: Sink) -> Report:
+        return self._thin(self._env.step(actions, self._whole(sink)), sink)
+
+    def _whole(self, sink: Sink) -> Sink:
+        read = sink(0)
+        return fresh_arrays([sensor for sensor in self._env.spec.sensors if sensor.name in read])
+
+    def _thin(self, report: Report, sink: Sink) -> Report:
+        self.transfer_seconds = self._env.transfer_seconds
+        observations = sink(len(report.agents))
+        for name, values in self._smaller(report.observations).items():
+            observations[name][:] = values
+        endings = report.endings and report.endings._replace(final=self._smaller(report.endings.final))
+        return report._replace(observations=observations, endings=endings)
+
+    def _smaller(self, whole: Observations) -> Observations:
+        return {
+            name: values[:, ::2, ::2] if name in self._images else values for name, values in whole.items()
+        }

@@ -1,0 +1,116 @@
+"""How fast a run would go, from a few seconds of it. Nothing is written."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import psutil
+import torch
+
+from visenc.experiments.envs.interface import Env
+from visenc.experiments.training.aids.teacher import untrained_teacher
+from visenc.experiments.training.config import BudgetConfig, RunConfig
+from visenc.experiments.training.hardware import keep_freed_memory
+from visenc.experiments.training.learner import Learner
+from visenc.experiments.training.overlap import make_learner
+from visenc.experiments.training.rollout import Rollout
+from visenc.experiments.training.setup import Setup, prepare
+
+PHASES = ("simulate", "transfer", "act", "update")
+_ENDLESS = BudgetConfig(steps=10**15, seconds=None, flops=None)
+_WARM_UP_UPDATES = 5  # by then, a CUDA graph has been captured
+_UPLOADS = 10
+
+
+@dataclass(frozen=True)
+class Timing:
+    setup: Setup
+    agents: int
+    step_seconds: dict[str, float]  # by phase
+    host_bytes: int  # of this process, once its buffers are full
+    game_bytes: int  # of the processes that it started
+
+    @property
+    def steps_per_second(self) -> float:
+        return 1 / sum(self.step_seconds.values())
+
+    def share(self, *phases: str) -> float:
+        return sum(self.step_seconds[phase] for phase in phases) * self.steps_per_second
+
+    @property
+    def budget_seconds(self) -> float:
+        budget = self.setup.budget
+        return budget.seconds or (budget.steps or 0) / self.steps_per_second
+
+
+def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
+    """Trains for about `seconds` after a warm-up, in shorter rollouts if whole ones would take longer."""
+    keep_freed_memory()
+    if untrained_teacher(config):  # timed as if the student took its steps
+        config = config.model_copy(update={"arm": config.arm.model_copy(update={"teacher": None})})
+    process = psutil.Process()
+    before = process.memory_info().rss
+    setup = prepare(config, env)
+    trainer = config.trainer.model_copy(
+        update={"buffer_init_steps": 0} if config.trainer.kind == "sac" else {}
+    )
+    endless = config.model_copy(update={"trainer": trainer, "budget": _ENDLESS})
+    learner = make_learner(replace(setup, config=endless, budget=setup.budget.with_limit(_ENDLESS)), env)
+    learner.start()
+    _warm_up(learner, seconds)
+
+    start, decoded = replace(learner.spent), env.transfer_seconds
+    while learner.spent.seconds - start.seconds < seconds:
+        learner.iterate()
+    spent = learner.spent
+    steps = spent.steps - start.steps
+    decoding, acting = env.transfer_seconds - decoded, spent.act_seconds - start.act_seconds
+    uploading = min(steps * _upload_seconds(learner), acting)
+    simulating = spent.simulate_seconds - start.simulate_seconds - decoding
+    totals = (
+        simulating,
+        decoding + uploading,
+        acting - uploading,
+        spent.update_seconds - start.update_seconds,
+    )
+
+    host_bytes, game_bytes = process.memory_info().rss, 0
+    if setup.actor.device.type == "cpu":  # buffers take memory only as they are filled
+        host_bytes = max(host_bytes, before + setup.memory_bytes)
+    for child in process.children(recursive=True):
+        with suppress(psutil.Error):
+            game_bytes += child.memory_info().rss
+    step_seconds = {phase: total / steps for phase, total in zip(PHASES, totals, strict=True)}
+    return Timing(setup, env.num_agents, step_seconds, host_bytes, game_bytes)
+
+
+def _warm_up(learner: Learner, seconds: float) -> None:
+    """Doubles the rollout from one minibatch, until it is whole or takes a good part of the time."""
+    trainer, spent = learner.setup.config.trainer, learner.spent
+    learner.rollout_size = min(trainer.batch_size, trainer.rollout_size)
+    updates, on_cuda = spent.updates, learner.setup.actor.device.type == "cuda"
+    learner.iterate()
+    while learner.rollout_size < trainer.rollout_size or (
+        on_cuda and spent.updates - updates < _WARM_UP_UPDATES
+    ):
+        before = spent.seconds
+        learner.iterate()
+        if spent.seconds - before > seconds / 4:
+            return
+        learner.rollout_size = min(2 * learner.rollout_size, trainer.rollout_size)
+
+
+def _upload_seconds(learner: Learner) -> float:
+    """For one step's observations. Training counts this as acting, since it does not wait for it."""
+    device, count = learner.setup.actor.device, learner.env.num_agents
+    if device.type == "cpu":
+        return 0.0
+    rollout = Rollout(learner.setup.stored_sensors, learner.collector.rollout.rows.dtype, count, device)
+    rollout.reserve(count)
+    torch.accelerator.synchronize(device)
+    began = time.perf_counter()
+    for _ in range(_UPLOADS):
+        rollout.size = 0
+        rollout.commit(count)
+        torch.accelerator.synchronize(device)
+    return (time.perf_counter() - began) / (_UPLOADS * count)
