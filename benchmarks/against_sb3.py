@@ -1,7 +1,7 @@
 """Steps per second of visenc and Stable-Baselines3: same worlds, network and hyperparameters, in turn.
 
 Stable-Baselines3 gets our batched arena as its VecEnv and our encoder as its feature extractor, so the
-comparison is of the training loops alone. Each measurement has a process of its own, because visenc tunes
+worlds and the arithmetic are the same. Each measurement has a process of its own, because visenc tunes
 the allocator. Run it on a quiet machine:
 
     python benchmarks/against_sb3.py [--repeats 3] [overrides]

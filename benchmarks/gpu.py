@@ -23,4 +23,4 @@ if __name__ == "__main__":
         modes = ["execution=eager,cuda_graphs", "trainer.overlap=false,true"]
         subprocess.run([sys.executable, "-m", "visenc", "bench", f"arm={arm}", *common, *modes], check=True)
         peer = [sys.executable, Path(__file__).with_name("against_sb3.py"), "--arm", arm, "--repeats", "1"]
-        subprocess.run([*peer, *common, "execution=cuda_graphs"], check=True)
+        subprocess.run([*peer, *common, "execution=cuda_graphs", "trainer.precision=float32"], check=True)

@@ -87,6 +87,7 @@ def main() -> None:
     official, times = install(DEFAULT_PREFIX.absolute()), []
     for seed in range(args.seeds):
         ours = [sys.executable, "-m", "visenc", "train", "env=unity", "device=cpu", f"seed={seed}"]
+        ours += ["eval.episodes=1", "clip=false"]  # so that scoring cannot pass for solving
         times.append(
             race("visenc", lambda player, ours=ours: [*ours, f"env.path={player}"], LONGEST)["seconds"]
         )

@@ -26,7 +26,7 @@ Model = TrainedRun | onnx.ModelProto
 def score_in_env(model: Model, config: RunConfig) -> dict[str, Any]:
     """The held-out score as a run records it, with 95% intervals over episodes, and `flags`."""
     with (
-        limit_threads(config.threads, arena=config.env.kind == "arena"),
+        limit_threads(config.threads, kernels=config.env.kind == "arena"),
         open_env(config.env, config.eval.split, config.eval.seed) as env,
     ):
         player, flags = _player(model, env.spec, config)
@@ -49,7 +49,7 @@ def score_in_env(model: Model, config: RunConfig) -> dict[str, Any]:
 def score_on_demo(model: Model, path: Path, config: RunConfig) -> dict[str, Any]:
     """A recording cannot answer the model's actions, so the score is how often they match the recorded ones."""
     demo = read_demo(path, config.env.sensors if config.env.kind == "unity" else None)
-    with limit_threads(config.threads, arena=False):
+    with limit_threads(config.threads, kernels=False):
         player, flags = _player(model, demo.spec, config)
         watch = HealthWatch(player)
         try:

@@ -25,7 +25,7 @@ from visenc.experiments.training.timing import PHASES, Timing, time_training
 MAX_TRIALS = 100
 _WORTHWHILE = 1.15  # smaller gains are within the noise of a few seconds
 
-Kind = Literal["given", "players", "agents", "frames", "device", "overlap"]
+Kind = Literal["given", "players", "agents", "frames", "larger frames", "thinned", "device", "overlap"]
 _THINNED = "frames of half the side"
 _BOTTLENECKS = {
     "simulate": "waiting for the game to simulate and draw",
@@ -53,12 +53,13 @@ def run_trials(composer: Composer, overrides: Sequence[str], seconds: float, var
         " ".join(o for o, values in zip(c, axes.values(), strict=True) if len(values) > 1)
         for c in combinations
     ]
-    first = _timed(composer.run_config(combinations[0]), seconds)
+    config = composer.run_config(combinations[0])
+    first = _timed(config, seconds)
     yield Trial("given", names[0] or "as given", first)
     for name, chosen in zip(names[1:], combinations[1:], strict=True):
         yield _trial("given", name, partial(composer.run_config, chosen), seconds)
     if vary and len(combinations) == 1:
-        for kind, change in _changes(first):
+        for kind, change in _changes(first, bool(config.arm.teacher)):
             more = [] if change == _THINNED else change.split()
             yield _trial(kind, change, partial(composer.run_config, [*combinations[0], *more]), seconds)
 
@@ -66,7 +67,7 @@ def run_trials(composer: Composer, overrides: Sequence[str], seconds: float, var
 def _trial(kind: Kind, change: str, config: Callable[[], RunConfig], seconds: float) -> Trial:
     try:
         return Trial(kind, change, _timed(config(), seconds, thinned=change == _THINNED))
-    except VisencError as error:
+    except Exception as error:  # such as a GPU out of memory; the other trials still count
         return Trial(kind, change, None, str(error))
 
 
@@ -76,7 +77,7 @@ def _timed(config: RunConfig, seconds: float, thinned: bool = False) -> Timing:
         return time_training(config, Thinned(env) if thinned else env, seconds)
 
 
-def _changes(given: Timing) -> Iterator[tuple[Kind, str]]:
+def _changes(given: Timing, taught: bool) -> Iterator[tuple[Kind, str]]:
     config, device = given.setup.config, given.setup.actor.device.type
     env, has_camera = config.env, any(s.kind == "image" for s in given.setup.actor.policy.sensors)
     if env.kind == "arena":
@@ -86,7 +87,10 @@ def _changes(given: Timing) -> Iterator[tuple[Kind, str]]:
             yield "agents", f"env.num_worlds={count}"
         for scale in (2 / 3, 2) if has_camera else ():
             height, width = (math.ceil(scale * side) for side in (env.camera.height, env.camera.width))
-            yield "frames", f"env.camera.height={height} env.camera.width={width}"
+            yield (
+                "frames" if scale < 1 else "larger frames",
+                f"env.camera.height={height} env.camera.width={width}",
+            )
     elif env.kind == "gymnasium":
         yield "agents", f"env.num_envs={2 * env.num_envs}"
         if env.vectorization == "sync":
@@ -98,9 +102,9 @@ def _changes(given: Timing) -> Iterator[tuple[Kind, str]]:
             yield "players", f"env.num_players={count}"
         yield "agents", f"env.num_areas={2 * env.num_areas}"
     if env.kind != "arena" and has_camera and not given.setup.aids:
-        yield "frames", _THINNED
-    may_overlap = config.trainer.kind == "ppo" and not (config.trainer.overlaps or given.setup.aids)
-    if may_overlap and (env.kind != "arena" or device != "cpu"):
+        yield "thinned", _THINNED
+    may_overlap = config.trainer.kind == "ppo" and not (config.trainer.overlaps or given.setup.aids or taught)
+    if may_overlap and device != "mps" and (env.kind != "arena" or device == "cuda"):
         yield "overlap", "trainer.overlap=true"
     if device != "cpu":
         yield "device", "device=cpu execution=auto"
@@ -119,7 +123,7 @@ def advice(trials: Sequence[Trial]) -> list[str]:
     slowest = max(PHASES, key=given.share)
     lines = [f"The bottleneck is {_BOTTLENECKS[slowest]}: {given.share(slowest):.0%} of the time."]
     if given.setup.actor.device.type == "cpu" and not any(trial.kind == "device" for trial in trials):
-        ceiling = 1 / given.share("simulate", "transfer")
+        ceiling = 1 / max(given.share("simulate", "transfer"), 1e-3)
         helps = "cannot help much" if ceiling < 1.5 else "may help"
         lines.append(
             f"A GPU {helps}: even a network that took no time would make it {ceiling:.1f} times as fast."
@@ -129,6 +133,7 @@ def advice(trials: Sequence[Trial]) -> list[str]:
         "players": "Playing in more processes",
         "agents": "Another number of agents",
         "frames": "A smaller frame",
+        "thinned": "A network for smaller frames (which would also be quicker to draw and send)",
         "overlap": "Playing during the update",
         "given": "Another of the values given",
     }

@@ -54,7 +54,11 @@ def _run_unfinished(
         run for run, result in zip(runs, results, strict=True) if not result or result["status"] != "finished"
     ]
     waiting = [_grouped(run, plan.folder.name) for run in waiting]
-    here = waiting if runs_here(plan) else [run.model_copy(update={"device": "cpu"}) for run in waiting]
+    here = (
+        waiting
+        if runs_here(plan)
+        else [run.model_copy(update={"device": "cpu", "execution": "eager"}) for run in waiting]
+    )
     forecasts = check_cells(here, timed=plan.study.dry_run)
 
     console = plain_console()

@@ -144,10 +144,11 @@ def _axes_of_each(composer: Composer, axes: Axes, given: Axes, study: StudyConfi
     for name in study.per_arm:
         if name not in (known := composer.options("arm")):
             raise VisencError(f"study.per_arm: there is no arm '{name}'. {suggest(name, known)}")
-    tasks = [*study.tasks, *map(_value, axes.get("env", ()))]
+    tasks = [*composer.options("env"), *(f"arena/{name}" for name in composer.options("env/arena"))]
+    tasks += map(_value, axes.get("env", ()))
     for name in study.per_task:
         if name not in tasks:
-            raise VisencError(f"study.per_task: '{name}' is none of study.tasks. {suggest(name, tasks)}")
+            raise VisencError(f"study.per_task: there is no task '{name}'. {suggest(name, tasks)}")
     for arm, task in itertools.product(axes.get("arm", [None]), axes.get("env", [None])):
         own = axes
         if task:

@@ -48,6 +48,7 @@ class Actor:
         self._continuous_end = 2 + policy.actions.continuous
         self._discrete_end = self._continuous_end + len(policy.actions.branches)
         self._on_device: Callable[..., Tensor] = self._packed
+        self._without_gradients: Callable[[], AbstractContextManager[object]] = torch.inference_mode
 
     def begin(self) -> None:
         """Before decisions, if the policy may have learnt since the last."""
@@ -86,7 +87,6 @@ class Actor:
             self.policy.squashed,
         )
 
-    @torch.inference_mode()
     def _answer(
         self,
         observations: Mapping[str, Tensor],
@@ -100,7 +100,8 @@ class Actor:
         uploaded = (None if values is None else upload(values, self.device) for values in hosted)
         places = rows if isinstance(rows, slice) else upload(rows, self.device)
         chosen = {name: values[places] for name, values in observations.items()}
-        return self._on_device(chosen, *uploaded).cpu().numpy()
+        with self._without_gradients():
+            return self._on_device(chosen, *uploaded).cpu().numpy()
 
     def _packed(
         self,

@@ -30,6 +30,8 @@ _Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 # Keys that may change between two sittings of one run, or between two runs that count as the same.
 _INCIDENTAL = {"run_dir", "variant", "device", "threads", "execution", "checkpoint", "logger", "clip"}
+# These behave as visenc did before it had the key, so they must not rename the folders of such runs.
+_UNNAMED = (("trainer.overlap", False), ("network.cell_limit", None))
 
 
 class ArmConfig(Settings):
@@ -266,6 +268,7 @@ class RunConfig(Settings):
     def fingerprint(self) -> str:
         """Shared by runs that differ in nothing but their seed."""
         settings = {**self.learning_settings(), "seed": None}
+        settings = {key: value for key, value in settings.items() if (key, value) not in _UNNAMED}
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 

@@ -28,7 +28,7 @@ def record_demo(path: Path, config: RunConfig, episodes: int, run: TrainedRun | 
     if settings.kind == "arena":
         settings = settings.model_copy(update={"num_worlds": math.gcd(episodes, _MOST_WORLDS)})
     with (
-        limit_threads(config.threads, arena=settings.kind == "arena"),
+        limit_threads(config.threads, kernels=settings.kind == "arena"),
         open_env(settings, "train", config.seed) as env,
     ):
         env.check_sensors(env.spec.sensors)

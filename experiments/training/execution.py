@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 def check_execution(config: RunConfig, device: torch.device) -> None:
     if config.execution == "cuda_graphs" and device.type != "cuda":
         raise VisencError(f"execution=cuda_graphs needs a CUDA device, but this run is on {device}.")
+    if config.trainer.overlaps and device.type == "mps":
+        raise VisencError("trainer.overlap cannot run on MPS, where two threads would share one queue.")
 
 
 def fuse(config: RunConfig, actor: Actor) -> tuple["FusedPolicy | None", str]:
@@ -78,3 +80,5 @@ class _GraphedActor(Actor):
     def __init__(self, actor: Actor) -> None:
         super().__init__(actor.policy, actor.device, actor.piece_size, actor.bfloat16, actor.cache)
         self._on_device = Graphed(self._packed)
+        # After a capture in inference mode, torch 2.9 cannot capture the update.
+        self._without_gradients = torch.no_grad

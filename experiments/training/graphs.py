@@ -1,5 +1,8 @@
 """CUDA graphs: the hundreds of small kernels of a decision or an update, launched with one call."""
 
+import functools
+import gc
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,16 +13,21 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _WARM_UP_CALLS = 3  # cuDNN and cuBLAS choose their kernels and allocate in the first few
 _MOST_GRAPHS = 32  # a Unity scene can ask for any number of decisions; rarer sizes stay eager
+_ONE_CAPTURE = threading.Lock()  # starting one would spoil another thread's
+
+
+@functools.cache
+def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def capture(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """Records `work` without doing it. The result does it, always on the same tensors."""
     graph = torch.cuda.CUDAGraph()
-    with (
-        torch.cuda.device(device),
-        torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"),
-    ):
-        result = work()
+    with _ONE_CAPTURE, torch.cuda.device(device):
+        gc.collect()  # an earlier run's graph must not be freed half way
+        with torch.cuda.graph(graph, stream=_capturing_stream(device), capture_error_mode="thread_local"):
+            result = work()
 
     def replay() -> Tensor:
         with torch.cuda.device(device):

@@ -66,14 +66,14 @@ def device_name(device: torch.device) -> str:
 
 
 @contextmanager
-def limit_threads(count: int | None, arena: bool = True) -> Iterator[None]:
-    """torch and the arena's numba take turns, so both get all `count` threads."""
+def limit_threads(count: int | None, kernels: bool = True) -> Iterator[None]:
+    """torch and numba's `kernels` take turns, so both get all `count` threads."""
     before = torch.get_num_threads()
     count = count or before
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, before)
-        if arena:
-            import numba  # over 100 MB, which other environments are spared
+        if kernels:
+            import numba  # over 100 MB, which is spared where none will run
 
             restore.callback(numba.set_num_threads, numba.get_num_threads())
             numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))

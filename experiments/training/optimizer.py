@@ -34,6 +34,9 @@ class FlatAdam:
         excess = (
             self._gradient.dot(self._gradient).sqrt_().div_(max_norm).clamp_(min=1.0) if max_norm else None
         )
+        if excess is not None and excess.is_mps:  # its kernel may ignore grad_scale
+            self._gradient /= excess
+            excess = None
         steps += 1
         # The kernel behind Adam(fused=True), without its wrappers, which also import torch's compiler.
         torch._fused_adam_(

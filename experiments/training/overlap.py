@@ -7,6 +7,7 @@ import copy
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ from visenc.experiments.training.rollout import Rollout
 from visenc.experiments.training.setup import Setup
 from visenc.experiments.training.trainer import Update
 
+_BESIDE_CAPTURE = -1  # a priority: torch hands out the same streams again, but from one pool for each
+
 
 class _Collected(NamedTuple):
     rollout: Rollout  # a copy, which nothing changes
@@ -40,12 +43,12 @@ class OverlappingLearner(Learner):
         super().__init__(setup, env)
         if setup.fused and not setup.fused.runs_beside_other_kernels():
             raise VisencError(
-                "trainer.overlap needs numba's OpenMP or TBB threads here. Install tbb with pip."
+                "trainer.overlap needs numba's OpenMP or TBB threads here. Install them, or add execution=eager."
             )
         self._waiting: _Collected | None = None
         device = setup.actor.device
         # On the acting stream, each decision would queue behind the whole update.
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = torch.cuda.Stream(device, _BESIDE_CAPTURE) if device.type == "cuda" else None
 
     def state(self) -> dict[str, Any]:
         state = super().state()
@@ -79,7 +82,7 @@ class OverlappingLearner(Learner):
             self._stream.wait_stream(torch.cuda.current_stream(learning.device))
 
         def learn() -> Update:
-            with limit_threads(threads), torch.cuda.stream(self._stream):
+            with limit_threads(threads), torch.cuda.stream(self._stream) if self._stream else nullcontext():
                 update = self._learn(rollout, used, masked, episodes, progress)
             if self._stream:
                 self._stream.synchronize()

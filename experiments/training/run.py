@@ -49,7 +49,7 @@ def run(config: RunConfig, watchers: Sequence[Watcher] = ()) -> Result:
     # An environment that cannot be restored must not replay the same worlds after each resume.
     seed = (config.seed + 7919 * (earlier["steps"] if earlier else 0)) % 2**31
     with (
-        limit_threads(config.threads, arena=config.env.kind == "arena"),
+        limit_threads(config.threads, kernels=config.env.kind == "arena" or config.execution == "auto"),
         torch.random.fork_rng(devices=[]),
         stoppable(),
         open_env(config.env, "train", seed) as env,

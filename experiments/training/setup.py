@@ -142,10 +142,12 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     memory_bytes += _BYTES_PER_PARAMETER * sum(p.numel() for aid in aids for p in aid.parameters())
     budget, digest = _budget(config, policy, costs, aids), hashlib.sha256(head).hexdigest()[:16]
     fused, execution = fuse(config, actor)
+    if fused and not aids:
+        memory_bytes -= activations
     if fused and any(aid.needs_autograd for aid in aids):
         execution = "fused kernels for acting, torch for learning"
-    elif fused:
-        memory_bytes += fused.memory_bytes - (0 if aids else activations)
+    memory_bytes += (1 + trainer.overlaps) * fused.memory_bytes if fused else 0
+    _check_memory(memory_bytes, buffer_bytes, trainer.buffer_size, device)
     return Setup(config, env.spec, actor, aids, stored, costs, budget, memory_bytes, digest, fused, execution)
 
 

@@ -40,14 +40,17 @@ class Timing:
     @property
     def budget_seconds(self) -> float:
         budget = self.setup.budget
-        return budget.seconds or (budget.steps or 0) / self.steps_per_second
+        if budget.seconds:
+            return budget.seconds - budget.before.seconds
+        return ((budget.steps or 0) - budget.before.steps) / self.steps_per_second
 
 
 def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
     """Trains for about `seconds` after a warm-up, in shorter rollouts if whole ones would take longer."""
     keep_freed_memory()
-    if untrained_teacher(config):  # timed as if the student took its steps
-        config = config.model_copy(update={"arm": config.arm.model_copy(update={"teacher": None})})
+    if untrained_teacher(config):  # timed as if the student took its steps, learning through torch as it will
+        alone = config.arm.model_copy(update={"teacher": None})
+        config = config.model_copy(update={"arm": alone, "execution": "eager"})
     process = psutil.Process()
     before = process.memory_info().rss
     setup = prepare(config, env)
@@ -86,18 +89,25 @@ def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
 
 def _warm_up(learner: Learner, seconds: float) -> None:
     """Doubles the rollout from one minibatch, until it is whole or takes a good part of the time."""
-    trainer, spent = learner.setup.config.trainer, learner.spent
-    learner.rollout_size = min(trainer.batch_size, trainer.rollout_size)
-    updates, on_cuda = spent.updates, learner.setup.actor.device.type == "cuda"
+    config, spent = learner.setup.config, learner.spent
+    if not config.aids.behavioral_cloning:  # which costs the same after a rollout of any length
+        learner.rollout_size = min(
+            max(config.trainer.batch_size, learner.env.num_agents), learner.rollout_size
+        )
     learner.iterate()
-    while learner.rollout_size < trainer.rollout_size or (
-        on_cuda and spent.updates - updates < _WARM_UP_UPDATES
-    ):
-        before = spent.seconds
+    while learner.rollout_size < config.trainer.rollout_size:
+        before, learner.rollout_size = (
+            spent.seconds,
+            min(2 * learner.rollout_size, config.trainer.rollout_size),
+        )
         learner.iterate()
         if spent.seconds - before > seconds / 4:
-            return
-        learner.rollout_size = min(2 * learner.rollout_size, trainer.rollout_size)
+            break
+    if config.trainer.overlaps:  # a shorter rollout is still waiting
+        learner.iterate()
+    updates = spent.updates
+    while config.execution == "cuda_graphs" and spent.updates - updates < _WARM_UP_UPDATES:
+        learner.iterate()
 
 
 def _upload_seconds(learner: Learner) -> float:

@@ -97,10 +97,10 @@ def test_a_task_can_have_its_own_settings_and_the_command_line_wins():
         return {cell.config.env.name: cell.config.budget.steps for cell in plan.cells}
 
     assert budgets().items() >= {("seek", 200_000), ("hallway", 1_000_000)}
-    assert budgets("env=arena/ramp") == {"ramp": 500_000}
+    assert budgets("env=arena/ramp") == budgets("study.tasks=[arena/ramp]") == {"ramp": 500_000}
     assert set(budgets("budget.steps=99").values()) == {99}
-    with pytest.raises(VisencError, match="'arena/seek' is none of study"):
-        budgets("study.tasks=[arena/ramp]")
+    with pytest.raises(VisencError, match="Did you mean 'arena/ramp'"):
+        budgets("+study.per_task={ramp:[]}")
 
 
 @pytest.mark.parametrize(

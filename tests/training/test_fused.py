@@ -1,5 +1,7 @@
 """The fused kernels against torch: the same decisions, and the same gradient of every weight."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch import nn
 
 from support import TINY, composed, first_gradient, learner_for, tiny
 from visenc.encoders import ActionSpec, SensorSpec
+from visenc.encoders.convolutional import ResidualBlock
 from visenc.encoders.layers import use_channels_last
 from visenc.encoders.policy import Policy
 from visenc.experiments.training.actor import Actor
@@ -189,6 +192,16 @@ class Doubled(nn.Linear):
         return 2 * super().forward(values)
 
 
+class Centred(nn.Conv2d):
+    def _conv_forward(self, maps, weight, bias):
+        return super()._conv_forward(maps, weight - weight.mean(), bias)
+
+
+def masked(layer):
+    layer.weight.register_hook(torch.tril)
+    return layer
+
+
 def hooked(layer):
     layer.register_forward_hook(lambda *call: 2 * call[2])
     return layer
@@ -199,6 +212,12 @@ def hooked(layer):
     [
         ([nn.Flatten(), Doubled(48, 16)], "Doubled"),
         ([nn.Flatten(), hooked(nn.Linear(48, 16))], "hook"),
+        ([nn.Flatten(), masked(nn.Linear(48, 16))], "hook"),
+        ([Centred(3, 16, 4), nn.Flatten()], "unusual convolution"),
+        (
+            [nn.Conv2d(3, 16, 4), ResidualBlock(16, partial(nn.SiLU, inplace=True)), nn.Flatten()],
+            "skip connection",
+        ),
         ([nn.Flatten(), nn.Linear(48, 16), nn.Tanh()], "Tanh"),
         ([nn.Flatten(), nn.Linear(48, 16, bias=False)], "no bias"),
         ([nn.Flatten(), nn.Linear(48, 16).requires_grad_(False)], "frozen"),

@@ -152,10 +152,10 @@ class Behavior:
         return allowed
 
     def _number(self, ids: list[int], numbers: _Numbers) -> list[int]:
-        playing, vacant = numbers.playing, numbers.vacant
-        if len(set(ids)) < len(ids):
+        playing, vacant, distinct = numbers.playing, numbers.vacant, set(ids)
+        if len(distinct) < len(ids):
             raise VisencError(f"An agent of '{self.name}' asked for two decisions in one step.")
-        newcomers = [id_ for id_ in ids if id_ not in playing]
+        newcomers = [] if playing.keys() >= distinct else [id_ for id_ in ids if id_ not in playing]
         for id_ in sorted(newcomers, key=lambda id_: id_ not in vacant):
             if not vacant:
                 vacant[id_], self.count = self.count, self.count + 1

@@ -53,6 +53,8 @@ class Channels:
 
     def receive(self, content: bytes) -> Stats:
         """Skips a game's own channels. ML-Agents would log each of their messages, and more often every time."""
+        if not content:
+            return {}
         position = 0
         try:
             while position < len(content):

@@ -115,7 +115,7 @@ class Fleet:
                 if player.process:
                     finally_.callback(player.process.kill)
             for player in players:
-                if player.process is None and player.has_run and not player.fault():
+                if player.process is None and player.has_run and self._inbox.intact and not player.fault():
                     editor.keep(player)
                 else:
                     player.link.close()

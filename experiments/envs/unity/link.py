@@ -42,6 +42,7 @@ class Inbox:
     def __init__(self) -> None:
         self.events = core.CompletionQueue()  # each is tagged with the function that handles it
         self.arrived: deque[tuple[Any, Proto]] = deque()
+        self.intact = True  # until Ctrl-C comes between an event and its handling
         self._is_quick = False  # whether the last wait was short
 
     def take(self, seconds: float) -> tuple[Any, Proto] | None:
@@ -62,9 +63,11 @@ class Inbox:
         return not self.arrived
 
     def handle_event(self, deadline: float) -> bool:
+        intact, self.intact = self.intact, False
         event = self.events.poll(deadline)
         if happened := event.completion_type == core.CompletionType.operation_complete:
             event.tag(event)
+        self.intact = intact
         return bool(happened)
 
 

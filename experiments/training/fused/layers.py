@@ -17,7 +17,9 @@ from visenc.experiments.training.fused.simd import (
     bytes_at,
     floats_at,
     if_above,
+    is_nan,
     load,
+    load_bytes,
     offsets_at,
     shifted,
     sigmoid,
@@ -63,7 +65,10 @@ def _read_frame(step: Step, frame: Pointer, out: Pointer) -> None:
         centre = total / size
         spread = math.sqrt(max(squares / size - centre * centre, 0.0) + 1e-4 * 255 * 255)
     scale, offset = np.float32(step.scale / spread), np.float32(step.offset - step.scale * centre / spread)
-    for i in range(size):
+    vectors = size - size % LANES
+    for i in range(0, vectors, LANES):
+        store(out, i, load_bytes(frame, i) * scale + offset)
+    for i in range(vectors, size):
         out[i] = np.float32(frame[i]) * scale + offset
 
 
@@ -77,6 +82,7 @@ def multiply(step: Step, space: Pointer, weights: Pointer, read: int, first: int
             shifted(space, step.source + read * step.source_size),
             offsets_at(step.windows),
             offsets_at(step.taps),
+            flag(False),
         ),
         (packed, step.width),
         (target, offsets_at(step.rows)),
@@ -102,23 +108,28 @@ def add_weight_gradient(
         step.leak,
     )
     target, change, gradient = shifted(space, start), shifted(back, start), shifted(gradients, step.packed)
-    if leak != 1:
-        for i in range(0, rows * width, LANES):
+    for column in range(0, width, LANES):
+        total = splat(0)
+        for i in range(column, rows * width, width):
             d = load(change, i)
-            store(change, i, if_above(load(target, i), 0, d, d * leak))
+            if leak != 1:
+                d = if_above(load(target, i), 0, d, d * leak)
+                store(change, i, d)
+            total = total + d
+        add_to(gradient, step.inputs * width + column, total)
     product(
         (step.inputs, rows, width),
-        (shifted(space, step.source), offsets_at(step.taps), offsets_at(step.windows)),
+        (
+            shifted(space, step.source),
+            offsets_at(step.taps),
+            offsets_at(step.windows),
+            step.in_fours != 0,
+        ),
         (change, width),
         (gradient, offsets_at(step.rows)),
         gradient,
         flag(False),
     )
-    for column in range(0, width, LANES):
-        total = splat(0)
-        for row in range(rows):
-            total = total + load(change, row * width + column)
-        add_to(gradient, step.inputs * width + column, total)
 
 
 @helper
@@ -129,7 +140,7 @@ def multiply_back(
     for run in range(step.runs):
         product(
             (count * step.positions, step.outputs, step.run),
-            (change, offsets_at(step.rows), counting),
+            (change, offsets_at(step.rows), counting, flag(False)),
             (shifted(weights, step.transposed + run * step.run), step.runs * step.run),
             (
                 shifted(back, step.source + first * step.source_size + run * step.run_step),
@@ -196,6 +207,7 @@ def max_pool(step: Step, space: Pointer, count: int) -> None:
             for tap in range(1, step.inputs):
                 x = load(window, whole(taps[tap]))
                 best, winner = if_above(x, best, x, best), if_above(x, best, tap, winner)
+                best = if_above(is_nan(x), 0, x, best)
             store(space, step.target + position * width + channel, best)
             store(space, step.kept + position * width + channel, winner)
 

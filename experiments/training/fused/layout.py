@@ -75,6 +75,8 @@ class Layout:
             fields[name] = self._tables[-1].ctypes.data
         if traced.layer:
             fields |= {"packed": self._packed, "transposed": self._transposed}
+            taps = tables["taps"]
+            fields["in_fours"] = len(taps) % 4 == 0 and (np.diff(taps.reshape(-1, 4)) == 1).all()
             fields["in_order"] = np.array_equal(tables["places"], np.arange(fields["inputs"]))
             self._packed += (fields["inputs"] + 1) * target.width
             self._transposed += source.learns * whole_vectors(

@@ -141,15 +141,22 @@ def _emit_transpose(builder: Any, source: Any, target: Any, steps: Any, adds: An
         )
 
 
+def _emit_load_bytes(builder: Any, pointer: Any, index: Any) -> Any:
+    place = builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(ir.IntType(8), LANES).as_pointer())
+    return builder.sitofp(builder.zext(builder.load(place, align=1), _INTEGERS), VECTOR)
+
+
 floats_at = _pointer_to(types.float32, ir.FloatType())
 offsets_at = _pointer_to(types.int32, ir.IntType(32))
 bytes_at = _pointer_to(types.uint8, ir.IntType(8))
 shifted = instruction(None, lambda builder, pointer, count: builder.gep(pointer, [count]), 2)
 splat = instruction(_vector, lambda _, values: values, 1)
 load = instruction(_vector, emit_load, 2)
+load_bytes = instruction(_vector, _emit_load_bytes, 2)
 store = instruction(types.void, emit_store, 3)
 # if_above(a, b, then, otherwise); NaN is above nothing.
 if_above = instruction(_vector, lambda ops, a, b, *both: ops.select(ops.fcmp_ordered(">", a, b), *both), 4)
+is_nan = instruction(_vector, lambda ops, a: ops.uitofp(ops.fcmp_unordered("uno", a, a), VECTOR), 1)
 # transpose(source, target, (step of each), adds), on a square of LANES
 transpose = instruction(types.void, _emit_transpose, 4)
 sum_lanes = instruction(types.float32, _emit_sum, 1)

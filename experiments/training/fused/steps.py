@@ -27,6 +27,7 @@ _WHOLE_NUMBERS = (
     "partner",  # the step that this one drives, or -1
     "group",  # samples at a time
     "learns",  # whether the source needs a gradient
+    "in_fours",  # whether `taps` comes in runs of four
     "in_order",  # whether `places` is 0, 1, 2...
     "source",  # offsets in the workspace
     "target",

@@ -70,7 +70,10 @@ class Trace:
         if policy.squashed:
             raise NoKernelError("a squashed policy")
         for module in policy.modules():
-            if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
+            if any(
+                getattr(module, f"_{kind}_hooks")
+                for kind in ("forward", "forward_pre", "backward", "backward_pre")
+            ):
                 raise NoKernelError(f"a hook on {type(module).__name__}")
         self.steps: list[Traced] = []
         self.size = 0  # floats for each sample
@@ -126,9 +129,11 @@ class Trace:
             return values
         if values.width % LANES:  # the remaining steps work on whole vectors
             raise NoKernelError(type(module).__name__)
+        if getattr(module, "inplace", False) and values.shared:
+            raise NoKernelError("an activation that overwrites a skip connection")
         if forward is nn.SiLU.forward:
             return self._elementwise(kinds.SWISH, values)
-        if forward in (nn.ReLU.forward, nn.LeakyReLU.forward) and not (module.inplace and values.shared):
+        if forward in (nn.ReLU.forward, nn.LeakyReLU.forward):
             leak = getattr(module, "negative_slope", 0.0)
             if last and last.layer is not None and last.fields["leak"] == 1 and leak >= 0:
                 last.fields["leak"] = leak
@@ -208,6 +213,8 @@ class Trace:
                 or tensor.dtype != torch.float32
             ):
                 raise NoKernelError("a layer that is frozen, or has no bias")
+            if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+                raise NoKernelError("a hook on a weight")
         if layer.weight[0].numel() != len(step.tables["taps"]):
             raise NoKernelError("a layer that works on part of its input")
         if not layer.weight.is_contiguous(memory_format=layout):
@@ -222,7 +229,13 @@ class Trace:
         return self._product(layer, Traced(values, target, {"runs": 1, "run": values.size}, tables))
 
     def _convolved(self, layer: nn.Conv2d, values: Buffer) -> Buffer:
-        if layer.dilation != (1, 1) or layer.padding_mode != "zeros" or isinstance(layer.padding, str):
+        overridden = type(layer)._conv_forward is not nn.Conv2d._conv_forward
+        if (
+            overridden
+            or layer.dilation != (1, 1)
+            or layer.padding_mode != "zeros"
+            or isinstance(layer.padding, str)
+        ):
             raise NoKernelError("an unusual convolution")
         values = self._padded(values, layer.padding, 0.0)
         step = self._windowed(values, layer.kernel_size, layer.stride, layer.out_channels)
@@ -252,7 +265,7 @@ class Trace:
         return Traced(values, self._buffer(len(windows), windows.shape[1], channels), {}, tables)
 
     def _remembered(self, memory: Memory, values: Buffer) -> Buffer:
-        if memory.width % LANES or values.size != values.width:
+        if memory.width % LANES or values.width % LANES or values.size != values.width:
             raise NoKernelError(f"a memory whose width is no multiple of {LANES}")
         gates = self._dense(memory.from_input, self._elementwise(kinds.NORMALIZE, values))
         before = self._buffer(1, 1, memory.width * (2 if memory.cell == "lstm" else 1))
