@@ -102,3 +102,8 @@ def test_a_users_file_is_never_silently_hidden_by_ours():
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "conf/experiment").glob("*.yaml")))
 def test_every_shipped_experiment_plans(name):
     assert plan_study(Composer(), [f"experiment={name}", "study.seeds=1"], use_study=True).runs()
+
+
+def test_later_keys_leave_the_names_of_earlier_runs_alone():
+    assert visenc.compose(["arm=rays"]).fingerprint() == "233937dc"
+    assert visenc.compose(["arm=rays", "trainer.overlap=true"]).fingerprint() != "233937dc"

@@ -1,0 +1,117 @@
+"""Draws the figures of docs/findings.md, and prints its tables, from the saved results.
+
+    visenc compare experiment=findings/NAME hydra/launcher=parallel
+    visenc report studies/NAME --save results/NAME
+    python benchmarks/findings.py
+"""
+
+import math
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+import visenc
+
+ROOT = Path(__file__).parent.parent
+COLOURS = {"rays": "#D55E00", "camera": "#0072B2", "both": "#009E73", "blind": "#777777"}
+OTHERS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#000000")
+plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 10}
+
+
+def load(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    summary = visenc.load_summary(ROOT / "results" / name)
+    return summary[summary.seeds > 0], visenc.load_study(ROOT / "results" / name)
+
+
+def setting(name: str, key: str) -> str:
+    return name.partition(f"{key}=")[2].split()[0]
+
+
+def bars(axes, name: str, group, label, colours=None, keep=lambda row: True) -> None:
+    """Mean held-out success with its interval, and a dot for each run."""
+    summary, runs = load(name)
+    rows = [row for row in summary.itertuples() if keep(row)]
+    groups, labels = (list(dict.fromkeys(map(naming, rows))) for naming in (group, label))
+    colours, width = colours or dict(zip(labels, OTHERS, strict=False)), 0.84 / len(labels)
+    for row in rows:
+        x = groups.index(group(row)) + (labels.index(label(row)) - (len(labels) - 1) / 2) * width
+        shown = label(row) if group(row) == groups[0] else None
+        axes.bar(x, row.success_rate, 0.9 * width, color=colours[label(row)], alpha=0.75, label=shown)
+        axes.vlines(x, row.success_rate_low, row.success_rate_high, color="black", linewidth=1)
+        own = runs.success_rate[(runs.task == row.task) & (runs.contender == row.contender)]
+        axes.plot(x + np.linspace(-0.3, 0.3, len(own)) * width, own, ".", color="black", markersize=3)
+    axes.set_xticks(range(len(groups)), groups)
+    axes.set(ylim=(0, 1.04), ylabel="Held-out success")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(len(labels), 4))
+
+
+def sensors(figure) -> None:
+    bars(figure.subplots(), "sensors", lambda row: row.task, lambda row: row.arm, COLOURS)
+
+
+def encoders(figure) -> None:
+    for axes, unit in zip(figure.subplots(1, 2, sharey=True), ("steps", "seconds"), strict=True):
+        curves = visenc.load_curves(ROOT / "results" / f"encoders_by_{unit}").dropna(subset="success_rate")
+        for colour, (contender, own) in zip(OTHERS, curves.groupby("contender", sort=False), strict=True):
+            grid = np.linspace(own.groupby("seed")[unit].min().max(), own.groupby("seed")[unit].max().min(), 16)
+            each = np.array([np.interp(grid, run[unit], run.success_rate) for _, run in own.groupby("seed")])
+            marker = "o" if grid[-1] - grid[0] < grid[-1] / 3 else None
+            axes.plot(grid, each.mean(0), color=colour, label=setting(contender, "encoder"), marker=marker, ms=3)
+            axes.fill_between(grid, each.min(0), each.max(0), color=colour, alpha=0.08, linewidth=0)
+        axes.set(xlabel=unit.capitalize(), xlim=(0, None), ylim=(0, 1))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.axes[0].set_ylabel("Training success")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+
+
+def break_even(figure) -> None:
+    def kinds(row) -> str:
+        return f"{setting(row.task, 'kinds')} kinds"
+
+    def sight(row) -> str:
+        if row.arm == "rays":
+            return f"{2 * int(setting(row.contender, 'per_direction')) + 1} rays"
+        return "{0}x{0}".format(setting(row.contender, "width"))
+
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    names = ("3 rays", "7 rays", "15 rays", "8x8", "16x16", "32x32")
+    shades = ("#F6C28B", "#E98A3C", "#B34700", "#A9D3EE", "#4DA0D6", "#005A8F")
+    bars(left, "break_even", kinds, sight, dict(zip(names, shades, strict=True)))
+    left.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, columnspacing=0.8, handlelength=1)
+    colours = {"one_hot": "#B34700", "id": "#CC79A7", "embedding": "#E69F00"}
+    bars(right, "tags", kinds, lambda row: setting(row.contender, "tags"), colours)
+
+
+def robustness(figure) -> None:
+    studies = {"appearance": ("colours", "plain", "varied"), "ray_noise": ("ray_dropout", "exact", "noisy")}
+    for axes, (name, (key, *words)) in zip(figure.subplots(1, 2), studies.items(), strict=True):
+
+        def worlds(row, key=key, words=words) -> str:
+            trained, scored = (words[setting(row.task, f"{part}.{key}") != "0"] for part in (".variation", "t_variation"))
+            return f"train: {trained}\nscore: {scored}"
+
+        bars(axes, name, worlds, lambda row: row.arm, COLOURS)
+
+
+def print_table(name: str) -> None:
+    print(f"\n{name}\n\n| Task | Contender | Seeds | Success, % [95%] | Steps to solve | Minutes to solve |")
+    for row in load(name)[0].itertuples():
+        success = f"{100 * row.success_rate:.0f} [{100 * row.success_rate_low:.0f}, {100 * row.success_rate_high:.0f}]"
+        solved = f"not solved{f' ({row.solved_runs:.0f} did)' * bool(row.solved_runs)} |"
+        if math.isfinite(row.steps_to_solve):
+            solved = f"{round(row.steps_to_solve, -3):,.0f} | {row.seconds_to_solve / 60:.2f}"
+        print(f"| `{row.task}` | {row.contender} | {row.seeds} | {success} | {solved} |")
+
+
+if __name__ == "__main__":
+    for draw in (sensors, encoders, break_even, robustness):
+        figure = plt.figure(figsize=(10, 3.4), layout="constrained")
+        draw(figure)
+        figure.savefig(ROOT / "docs/figures" / f"{draw.__name__}.png", dpi=110)
+    for folder in sorted((ROOT / "results").iterdir()):
+        print_table(folder.name)
