@@ -1,8 +1,8 @@
 """Draws the figures of docs/findings.md, and prints its tables, from the saved results.
 
-    visenc compare experiment=findings/NAME hydra/launcher=parallel
-    visenc report studies/NAME --save results/NAME
-    python benchmarks/findings.py
+visenc compare experiment=findings/NAME hydra/launcher=parallel
+visenc report studies/NAME --save results/NAME
+python benchmarks/findings.py
 """
 
 import math
@@ -18,7 +18,12 @@ import visenc
 ROOT = Path(__file__).parent.parent
 COLOURS = {"rays": "#D55E00", "camera": "#0072B2", "both": "#009E73", "blind": "#777777"}
 OTHERS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#000000")
-plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 10}
+plt.rcParams |= {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.size": 10,
+}
 
 
 def load(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -57,10 +62,14 @@ def encoders(figure) -> None:
     for axes, unit in zip(figure.subplots(1, 2, sharey=True), ("steps", "seconds"), strict=True):
         curves = visenc.load_curves(ROOT / "results" / f"encoders_by_{unit}").dropna(subset="success_rate")
         for colour, (contender, own) in zip(OTHERS, curves.groupby("contender", sort=False), strict=True):
-            grid = np.linspace(own.groupby("seed")[unit].min().max(), own.groupby("seed")[unit].max().min(), 16)
+            grid = np.linspace(
+                own.groupby("seed")[unit].min().max(), own.groupby("seed")[unit].max().min(), 16
+            )
             each = np.array([np.interp(grid, run[unit], run.success_rate) for _, run in own.groupby("seed")])
             marker = "o" if grid[-1] - grid[0] < grid[-1] / 3 else None
-            axes.plot(grid, each.mean(0), color=colour, label=setting(contender, "encoder"), marker=marker, ms=3)
+            axes.plot(
+                grid, each.mean(0), color=colour, label=setting(contender, "encoder"), marker=marker, ms=3
+            )
             axes.fill_between(grid, each.min(0), each.max(0), color=colour, alpha=0.08, linewidth=0)
         axes.set(xlabel=unit.capitalize(), xlim=(0, None), ylim=(0, 1))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -92,7 +101,9 @@ def robustness(figure) -> None:
     for axes, (name, (key, *words)) in zip(figure.subplots(1, 2), studies.items(), strict=True):
 
         def worlds(row, key=key, words=words) -> str:
-            trained, scored = (words[setting(row.task, f"{part}.{key}") != "0"] for part in (".variation", "t_variation"))
+            trained, scored = (
+                words[setting(row.task, f"{part}.{key}") != "0"] for part in (".variation", "t_variation")
+            )
             return f"train: {trained}\nscore: {scored}"
 
         bars(axes, name, worlds, lambda row: row.arm, COLOURS)

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from visenc.experiments.envs.interface import Actions, fresh_arrays
 from visenc.experiments.envs.make import make_env
 from visenc.experiments.training.budget import Spent
 from visenc.experiments.training.rollout import NO_OUTCOME
+from visenc.experiments.training.run_folder import RunFolder
 
 
 class Counter(gymnasium.Env):
@@ -161,3 +166,12 @@ def test_mistakes_are_named(name, overrides, message, tmp_path):
     with pytest.raises(visenc.VisencError, match=message):
         visenc.train(config(name, *overrides))
     assert not list(tmp_path.iterdir())
+
+
+def test_the_limit_on_threads_outlasts_starting_the_kernels():
+    """In a fresh process, since numba sets OpenMP's number of threads when it first starts its own."""
+    overrides = [*TINY, "env=gymnasium", "env.id=CartPole-v1", "clip=false", "run_dir=run"]
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    subprocess.run([sys.executable, "-m", "visenc", "train", *overrides], env=environment, check=True)
+    result = RunFolder("run").result()
+    assert (result["execution"], result["hardware"].rpartition(", ")[2]) == ("fused kernels", "1 thread")

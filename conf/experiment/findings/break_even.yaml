@@ -16,7 +16,7 @@ budget:
 study:
   name: break_even
   arms: [rays, camera]
-  sweep: ["env.task.kinds=2,8,32"]
+  sweep: ["env.task.kinds=2,8,16,32"]
   per_arm:
     rays: ["env.rays.per_direction=1,3,7"]
     camera: ["env.camera.width=8,16,32"]

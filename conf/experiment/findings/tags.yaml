@@ -7,5 +7,6 @@ defaults:
 study:
   name: tags
   arms: [rays]
+  sweep: ["env.task.kinds=2,8,16"]
   per_arm:
     rays: ["ray_encoder.tags=one_hot,id,embedding"]
