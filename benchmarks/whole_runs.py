@@ -100,9 +100,10 @@ def forecast() -> None:
     ):
         command = [*VISENC, "bench", "--as-given", *overrides.split()]
         said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        seconds, megabytes = map(
-            float, re.search(r"about ([\d.]+) seconds of training, with (\d+) MB", said).groups()
-        )
+        seconds, size, unit = re.search(
+            r"about ([\d.]+) seconds of training, with ([\d.]+) (.)B", said
+        ).groups()
+        seconds, megabytes = float(seconds), float(size) * (1000 if unit == "G" else 1)
         run = train(f"{overrides} eval.episodes=1")
         print(
             f"{overrides}: {seconds:.1f} s against {run.train_seconds:.1f} s ({seconds / run.train_seconds - 1:+.0%}), "

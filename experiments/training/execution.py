@@ -44,14 +44,15 @@ def fuse(config: RunConfig, actor: Actor) -> tuple["FusedPolicy | None", str]:
 def quickest_actor(config: RunConfig, actor: Actor, fused: "FusedPolicy | None") -> Actor:
     """For the collector. Scoring keeps to torch, so that a score is that of the very module that is exported."""
     if fused:
-        return _FusedActor(actor, fused)
+        # Threads spin for a while after their work, on the cores where other players are simulating.
+        return _FusedActor(actor, fused, alone=config.env.kind == "unity" and config.env.num_players > 1)
     return _GraphedActor(actor) if config.execution == "cuda_graphs" else actor
 
 
 class _FusedActor(Actor):
-    def __init__(self, actor: Actor, fused: "FusedPolicy") -> None:
+    def __init__(self, actor: Actor, fused: "FusedPolicy", alone: bool) -> None:
         super().__init__(actor.policy, actor.device, actor.piece_size)
-        self._fused = fused
+        self._fused, self._alone = fused, alone
         fused.compile()
 
     def begin(self) -> None:
@@ -73,7 +74,7 @@ class _FusedActor(Actor):
             )
         if isinstance(rows, slice):
             rows = np.arange(rows.start or 0, (rows.start or 0) + count)
-        return self._fused.decide(observations, rows, allowed, memory, *noise)
+        return self._fused.decide(observations, rows, allowed, memory, *noise, self._alone)
 
 
 class _GraphedActor(Actor):

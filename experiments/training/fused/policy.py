@@ -73,8 +73,12 @@ class FusedPolicy:
         memory: Array,
         normal: Array,
         gumbel: Array,
+        alone: bool = False,
     ) -> Array:
-        """float32 [n, ...]: value, log-probability, continuous and discrete actions, next memory."""
+        """float32 [n, ...]: value, log-probability, continuous and discrete actions, next memory.
+
+        `alone` keeps to one thread, which gives the same result.
+        """
         count, actions = len(memory), self._policy.actions
         assert memory.shape == (len(rows), self._policy.state_size)
         assert allowed is None or allowed.shape == gumbel.shape
@@ -82,7 +86,7 @@ class FusedPolicy:
         out = np.empty((count, 2 + actions.continuous + len(actions.branches) + memory.shape[1]), np.float32)
         self._read_from(observations, rows)
         batch = _acting(rows, _NO_MASK if allowed is None else allowed, memory, normal, gumbel, out)
-        passes.run(self._machine, batch, self._cuts(count, passes_each=1))
+        passes.run(self._machine, batch, np.array([0, count]) if alone else self._cuts(count, passes_each=1))
         return out
 
     def learning(
