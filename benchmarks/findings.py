@@ -40,6 +40,7 @@ def bars(axes, name: str, group, label, colours=None, keep=lambda row: True) -> 
     summary, runs = load(name)
     rows = [row for row in summary.itertuples() if keep(row)]
     groups, labels = (list(dict.fromkeys(map(naming, rows))) for naming in (group, label))
+    groups.sort(key=lambda text: int(text.split()[0]) if text[0].isdigit() else 0)
     colours, width = colours or dict(zip(labels, OTHERS, strict=False)), 0.84 / len(labels)
     for row in rows:
         x = groups.index(group(row)) + (labels.index(label(row)) - (len(labels) - 1) / 2) * width
