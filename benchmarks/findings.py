@@ -11,13 +11,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 import visenc
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {"rays": "#D55E00", "camera": "#0072B2", "both": "#009E73", "blind": "#777777"}
-OTHERS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#000000")
+OTHERS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#777777")
 plt.rcParams |= {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -35,10 +35,10 @@ def setting(name: str, key: str) -> str:
     return name.partition(f"{key}=")[2].split()[0]
 
 
-def bars(axes, name: str, group, label, colours=None, keep=lambda row: True) -> None:
+def bars(axes, name: str, group, label, colours=None) -> None:
     """Mean held-out success with its interval, and a dot for each run."""
     summary, runs = load(name)
-    rows = [row for row in summary.itertuples() if keep(row)]
+    rows = list(summary.itertuples())
     groups, labels = (list(dict.fromkeys(map(naming, rows))) for naming in (group, label))
     groups.sort(key=lambda text: int(text.split()[0]) if text[0].isdigit() else 0)
     colours, width = colours or dict(zip(labels, OTHERS, strict=False)), 0.84 / len(labels)
@@ -60,23 +60,11 @@ def sensors(figure) -> None:
 
 
 def encoders(figure) -> None:
-    for axes, unit in zip(figure.subplots(1, 2, sharey=True), ("steps", "seconds"), strict=True):
-        curves = visenc.load_curves(ROOT / "results" / f"encoders_by_{unit}").dropna(subset="success_rate")
-        for colour, (contender, own) in zip(OTHERS, curves.groupby("contender", sort=False), strict=True):
-            grid = np.linspace(
-                own.groupby("seed")[unit].min().max(), own.groupby("seed")[unit].max().min(), 16
-            )
-            each = np.array([np.interp(grid, run[unit], run.success_rate) for _, run in own.groupby("seed")])
-            marker = "o" if grid[-1] - grid[0] < grid[-1] / 3 else None
-            axes.plot(
-                grid, each.mean(0), color=colour, label=setting(contender, "encoder"), marker=marker, ms=3
-            )
-            axes.fill_between(grid, each.min(0), each.max(0), color=colour, alpha=0.08, linewidth=0)
-        axes.set(xlabel=unit.capitalize(), xlim=(0, None), ylim=(0, 1))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.axes[0].set_ylabel("Training success")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    budgets = {"encoders_by_steps": "the same steps", "encoders_by_seconds": "the same seconds"}
+    for axes, (name, budget) in zip(figure.subplots(1, 2), budgets.items(), strict=True):
+        bars(axes, name, lambda _, budget=budget: budget, lambda row: setting(row.contender, "encoder"))
+        axes.get_legend().remove()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=7, columnspacing=1)
 
 
 def break_even(figure) -> None:
