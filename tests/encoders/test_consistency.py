@@ -41,7 +41,7 @@ def test_the_loss_is_the_divergence_and_pulls_only_the_shifted_answer():
 
 def test_shifted_frames_enter_through_the_consistency_loss_and_never_the_ratio():
     def trained(name, *overrides):
-        result = visenc.train(tiny(name, "arm=camera", *overrides), quiet=True)
+        result = visenc.train(tiny(name, "arm=camera", "execution=eager", *overrides), quiet=True)
         assert max(row["first_ratio_error"] for row in RunFolder(name).metrics()) < 1e-5
         return torch.cat([p.flatten() for p in load_run(name).policy.parameters()]), result
 

@@ -99,7 +99,7 @@ def test_a_task_can_have_its_own_settings_and_the_command_line_wins():
     assert budgets().items() >= {("seek", 200_000), ("hallway", 1_000_000)}
     assert budgets("env=arena/ramp") == budgets("study.tasks=[arena/ramp]") == {"ramp": 500_000}
     assert set(budgets("budget.steps=99").values()) == {99}
-    with pytest.raises(VisencError, match="Did you mean 'arena/ramp'"):
+    with pytest.raises(VisencError, match=r"no task 'ramp'.*arena/ramp"):
         budgets("+study.per_task={ramp:[]}")
 
 
