@@ -38,10 +38,8 @@ def test_other_files_are_not_overwritten_and_damage_is_named(capsys):
 
 
 @pytest.mark.parametrize("name", FINDINGS)
-def test_the_committed_results_have_five_seeds_or_more_of_every_contender(name):
+def test_the_committed_results_have_every_run_of_their_experiment(name):
     plan = plan_study(Composer(), [f"experiment=findings/{name}"], use_study=True)
     runs = visenc.load_study(ROOT / "results" / name)
     assert set(runs.status) == {"finished"}
-    seeds = runs.groupby(["task", "contender"]).size()
-    assert (len(seeds), seeds.min() >= 5) == (len(plan.cells), True)
-    assert set(seeds.groupby("task").nunique()) == {1}
+    assert runs.groupby(["task", "contender"]).size().tolist() == [len(plan.seeds)] * len(plan.cells)
