@@ -5,6 +5,7 @@ defaults:
   - trainer: ppo
   - aids: none
   - budget: default
+  - self_play: none
   - env: arena/seek
   - arm: all
   - encoder: simple

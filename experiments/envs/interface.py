@@ -67,6 +67,7 @@ class Endings(NamedTuple):
     success: Array  # float32 [m]: 1, 0, UNKNOWN_SUCCESS, or NaN where the task does not define success
     final: Observations  # last observations of the cut-off episodes only: [cut_off.sum(), ...]
     group_reward: Array | None = None  # float32 [m]: the part of `reward` that the agent's group earned
+    result: Array | None = None  # float32 [m], where a game knows it: 1 for a win, 0.5 a draw, 0 a loss
 
 
 class TimeStep(NamedTuple):
@@ -83,6 +84,9 @@ class TimeStep(NamedTuple):
     endings: Endings | None = None
     lost: Array | None = None  # int64: agents whose last decision will never get an outcome
     group_reward: Array | None = None  # float32 [n]: the part of `reward` that the agent's group earned
+    groups: Array | None = (
+        None  # int64 [n]: the same positive number for agents that share a fate; 0 for none
+    )
 
 
 @dataclass
@@ -103,6 +107,7 @@ class Env(ABC):
     behavior: str | None = None  # the one that is played, where a scene may have several
     # The most that have played at once in one copy of a scene. None where the agents are fixed copies of one world.
     agents_seen: int | None = None
+    has_groups = False  # whether any agent is in a group, as far as is known before `reset`
 
     @abstractmethod
     def reset(self, sink: Sink) -> TimeStep:

@@ -70,3 +70,28 @@ class EnvSettings(Settings):
     def earlier_forms(self) -> Iterator[Self]:
         """The settings of runs that these might continue, by which their folders are found."""
         return iter(())
+
+
+def split_name(name: str) -> tuple[str, int | None]:
+    """'Striker?team=1' is behaviour Striker of team 1."""
+    short, _, team = name.rpartition("?team=")
+    return (short, int(team)) if short and team.lstrip("-").isdecimal() else (name, None)
+
+
+class GameSettings(EnvSettings):
+    """An environment that may have several behaviours and teams: which of them learn, and what drives the others."""
+
+    behavior: str | None
+    team: int | None
+    others: str | dict[str, str] | None
+
+    def chooses(self, name: str) -> bool:
+        """Whether `behavior` and `team` allow that the behaviour with this full `name` is trained."""
+        short, team = split_name(name)
+        return self.behavior in (None, name, short) and self.team in (None, team)
+
+    def driver(self, name: str) -> str | None:
+        """What `others` says drives the behaviour with this full `name`."""
+        if isinstance(self.others, dict):
+            return self.others.get(name, self.others.get(split_name(name)[0]))
+        return self.others

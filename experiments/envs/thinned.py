@@ -19,7 +19,7 @@ class Thinned(Env):
             for s in env.spec.sensors
         )
         self.spec = replace(env.spec, sensors=sensors)
-        self.behavior, self.agents_seen = env.behavior, env.agents_seen
+        self.behavior, self.agents_seen, self.has_groups = env.behavior, env.agents_seen, env.has_groups
 
     def identify(self, agent: int) -> tuple[Hashable, int]:
         return self._env.identify(agent)

@@ -25,6 +25,7 @@ from visenc.experiments.runs.identity import ADDED_KEYS, Role, without
 from visenc.settings import Settings
 
 _DEFAULT_STEPS = 150_000
+ANY_BEHAVIOR = "*"  # in `behaviors`: for each one that neither it nor `env.others` names
 
 Schedule = Literal["linear", "constant"]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -111,6 +112,12 @@ class PPOConfig(_TrainerConfig):
         return Workload(self.num_epoch, 1, self.num_epoch)
 
 
+class POCAConfig(PPOConfig):
+    """MA-POCA's hyperparameters, which are PPO's. The baseline's loss has half of `value_weight`."""
+
+    kind: Literal["poca"]  # type: ignore[assignment]
+
+
 class SACConfig(_TrainerConfig):
     """SAC's hyperparameters, under ML-Agents' names. `rollout_size` is the steps between rounds of updates."""
 
@@ -145,7 +152,23 @@ class SACConfig(_TrainerConfig):
         return Workload(learnt, learnt, self.batch_size / self.reward_signal_steps_per_update)
 
 
-TrainerConfig = Annotated[PPOConfig | SACConfig, Field(discriminator="kind")]
+TrainerConfig = Annotated[PPOConfig | POCAConfig | SACConfig, Field(discriminator="kind")]
+
+
+class SelfPlayConfig(Settings):
+    """ML-Agents' settings. `swap_steps` counts this behaviour's steps on frozen teams, the others those that it learns from."""
+
+    save_steps: PositiveInt
+    team_change: PositiveInt | None  # None: five times `save_steps`
+    swap_steps: PositiveInt
+    window: Annotated[int, Field(ge=1, le=1000)]
+    play_against_latest_model_ratio: _Share
+    initial_elo: Annotated[float, Field(ge=-1e5, le=1e5)]
+
+    @property
+    def turn_steps(self) -> int:
+        """How long one team learns before the next does."""
+        return self.team_change or 5 * self.save_steps
 
 
 class BudgetConfig(Settings):
@@ -208,6 +231,21 @@ class WandbConfig(Settings):
 LoggerConfig = Annotated[FileLoggerConfig | WandbConfig, Field(discriminator="kind")]
 
 
+class BehaviorConfig(Settings):
+    """The settings of a run that each of its behaviours has for itself."""
+
+    arm: ArmConfig
+    encoder: dict[str, Any]
+    ray_encoder: dict[str, Any]
+    vector_encoder: dict[str, Any]
+    entity_encoder: dict[str, Any]
+    network: NetworkConfig
+    trainer: TrainerConfig
+    aids: AidsConfig
+    budget: BudgetConfig
+    self_play: SelfPlayConfig | None
+
+
 class RunConfig(Settings):
     """The settings of one run. `conf/config.yaml` has the defaults."""
 
@@ -221,6 +259,9 @@ class RunConfig(Settings):
     trainer: TrainerConfig
     aids: AidsConfig
     budget: BudgetConfig
+    self_play: SelfPlayConfig | None = None
+    # Where several are trained, all of them by name. The settings above then repeat the first one's.
+    behaviors: dict[str, BehaviorConfig] = Field(default_factory=dict)
     eval: EvalConfig
     checkpoint: CheckpointConfig
     logger: LoggerConfig
@@ -265,6 +306,17 @@ class RunConfig(Settings):
         return self
 
     @property
+    def trains_several(self) -> bool:
+        """Whether it trains more than one behaviour or team, and so steps a `Game` in place of an `Env`."""
+        return bool(self.self_play or self.behaviors)
+
+    def for_behavior(self, name: str) -> Self | None:
+        """The settings as one of `behaviors` has them, or None if that one is not trained."""
+        if (own := self.behaviors.get(name, self.behaviors.get(ANY_BEHAVIOR))) is None:
+            return None
+        return self.model_copy(update={**dict(own), "env": self.env.model_copy(update={"behavior": name})})
+
+    @property
     def encoders(self) -> dict[SensorKind, dict[str, Any]]:
         """The encoder's `_target_` and options for each kind of sensor."""
         return {
@@ -276,11 +328,12 @@ class RunConfig(Settings):
 
     def learning_settings(self) -> dict[str, Any]:
         """By dotted key, every setting that can change what this run learns or scores."""
+        policies: list[RunConfig | BehaviorConfig] = [self, *self.behaviors.values()]
         needs = {
-            Role.NEEDS_IMAGE: self.arm.may_read("image"),
-            Role.NEEDS_RAYS: self.arm.may_read("rays"),
-            Role.NEEDS_ENTITIES: self.arm.may_read("entities"),
-            Role.NEEDS_LSTM: self.network.memory == "lstm",
+            Role.NEEDS_IMAGE: any(each.arm.may_read("image") for each in policies),
+            Role.NEEDS_RAYS: any(each.arm.may_read("rays") for each in policies),
+            Role.NEEDS_ENTITIES: any(each.arm.may_read("entities") for each in policies),
+            Role.NEEDS_LSTM: any(each.network.memory == "lstm" for each in policies),
         }
         unread = [role for role, met in needs.items() if not met]
         settings = flatten(self.model_dump(mode="json"))

@@ -21,6 +21,7 @@ from visenc.text import output_path, user_path
 Result = dict[str, Any]
 
 TUNING_FOLDER = "_tuning"  # no task's folder starts with an underscore
+BEHAVIORS_FOLDER = "behaviors"
 _LOCK = ".lock"
 _LOAD_YAML = partial(yaml.load, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 _RESCORE = (
@@ -108,6 +109,14 @@ class RunFolder:
                 if earlier.check(config):
                     return earlier
         return own
+
+    def behavior(self, name: str) -> "RunFolder":
+        """In a run of several behaviours, the folder of one. It is read like that of any run."""
+        return RunFolder(self.path / BEHAVIORS_FOLDER / files.folder_name(name))
+
+    def behavior_folders(self) -> list["RunFolder"]:
+        """Those of the behaviours that have begun to train. Empty for a run of one behaviour."""
+        return find_runs(self.path / BEHAVIORS_FOLDER)
 
     def is_run(self) -> bool:
         """Whether a run has begun here, whatever state its files are in."""

@@ -61,13 +61,19 @@ ADDED_KEYS = {
     "network.cell_limit": None,
     "env.success_stat_is_own": False,
     "env.action_limit": None,
+    "self_play": None,
 }
+
+
+def shared_key(key: str) -> str:
+    """For a behaviour's own setting, such as `behaviors.Goalie.arm.name`, the run's key of that meaning."""
+    return key.split(".", 2)[-1] if key.startswith("behaviors.") else key
 
 
 @cache
 def roles(key: str) -> Role:
     """Those of a dotted key and of the sections that it lies in."""
-    parts, found = key.split("."), Role(0)
+    parts, found = shared_key(key).split("."), Role(0)
     for length in range(1, len(parts) + 1):
         found |= _ROLES.get(".".join(parts[:length]), Role(0))
     return found

@@ -85,7 +85,7 @@ class Inspection:
     def _starter(self) -> str:
         env, sighting, hints = dict(self.env_settings), self.sightings[0], []
         if self.env_option == "unity":
-            from visenc.experiments.envs.unity.config import split_name
+            from visenc.experiments.envs.settings import split_name
 
             named = [s for s in self.sightings if env.get("behavior") in (s.name, split_name(s.name)[0])]
             sighting = (named or self.sightings)[0]

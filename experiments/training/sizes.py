@@ -64,7 +64,7 @@ def needs_before_building(config: RunConfig, capacity: int, observation_bytes: i
     """The least that the run needs, from its settings alone. `capacity` is the rollout's number of rows."""
     trainer = config.trainer
     needs = {buffer_keys(config): capacity * observation_bytes, **_head_needs(config.network)}
-    if trainer.kind == "ppo":
+    if trainer.kind != "sac":
         keys = f"trainer.num_epoch ({trainer.num_epoch:,}) or trainer.buffer_size ({trainer.buffer_size:,})"
         needs[keys] = trainer.num_epoch * trainer.buffer_size * _BYTES_PER_SAMPLE
     if config.env.kind == "arena":  # scoring comes last, when a failure costs the most

@@ -10,19 +10,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, mode
 
 from visenc.experiments.envs.parameters import Float32, Int32, Parameter
 from visenc.experiments.envs.sensor_settings import SensorConfig, SensorSettings
-from visenc.experiments.envs.settings import EnvSettings, SpeedChange
+from visenc.experiments.envs.settings import EnvSettings, GameSettings, SpeedChange
 
 MAX_PLAYERS = 256
 ALSO_HAS = "The scene also has the behaviour"  # how the error about one without a driver begins
 
 
-def split_name(name: str) -> tuple[str, int | None]:
-    """'Striker?team=1' is behaviour Striker of team 1."""
-    short, _, team = name.rpartition("?team=")
-    return (short, int(team)) if short and team.lstrip("-").isdecimal() else (name, None)
-
-
-class UnityConfig(EnvSettings):
+class UnityConfig(GameSettings):
     """`env=unity`: a build at `path`, or the Editor if that is None. docs/unity.md describes the keys."""
 
     exports_to_unity = True
@@ -34,9 +28,6 @@ class UnityConfig(EnvSettings):
     args: tuple[str, ...]
     num_players: Annotated[int, Field(ge=1, le=MAX_PLAYERS)]
     num_areas: Annotated[Int32, Field(ge=1)]
-    behavior: str | None
-    team: int | None
-    others: str | dict[str, str] | None
     sensors: SensorSettings
     parameters: dict[str, Parameter]
     success_stat: str | None
@@ -114,17 +105,6 @@ class UnityConfig(EnvSettings):
             counts = {min(more * self.num_players, MAX_PLAYERS) for more in (2, 4)} - {self.num_players}
             yield from (("players", f"env.num_players={count}") for count in sorted(counts))
             yield "agents", f"env.num_areas={2 * self.num_areas}"
-
-    def chooses(self, name: str) -> bool:
-        """Whether `behavior` and `team` allow that the behaviour with this full `name` is trained."""
-        short, team = split_name(name)
-        return self.behavior in (None, name, short) and self.team in (None, team)
-
-    def driver(self, name: str) -> str | None:
-        """What `others` says drives the behaviour with this full `name`."""
-        if isinstance(self.others, dict):
-            return self.others.get(name, self.others.get(split_name(name)[0]))
-        return self.others
 
     def continues(self, stored: EnvSettings, result: Mapping[str, Any] | None) -> bool:
         if not isinstance(stored, UnityConfig) or self.as_before(stored) == self:

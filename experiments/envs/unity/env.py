@@ -20,8 +20,9 @@ from visenc.experiments.envs.interface import (
 )
 from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.sensor_settings import override
+from visenc.experiments.envs.settings import split_name
 from visenc.experiments.envs.unity.behavior import Behavior
-from visenc.experiments.envs.unity.config import ALSO_HAS, NO_GRAPHICS, UnityConfig, split_name
+from visenc.experiments.envs.unity.config import ALSO_HAS, NO_GRAPHICS, UnityConfig
 from visenc.experiments.envs.unity.connection.channels import Statistics
 from visenc.experiments.envs.unity.connection.fleet import Fleet
 from visenc.experiments.envs.unity.connection.player import Output, UnityPlayer

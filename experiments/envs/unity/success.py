@@ -7,7 +7,8 @@ import numpy as np
 
 from visenc.errors import suggest
 from visenc.experiments.envs.interface import UNKNOWN_SUCCESS, Array
-from visenc.experiments.envs.unity.config import UnityConfig, split_name
+from visenc.experiments.envs.settings import split_name
+from visenc.experiments.envs.unity.config import UnityConfig
 from visenc.experiments.envs.unity.connection.player import Output
 from visenc.experiments.envs.unity.official import Proto
 

@@ -169,7 +169,7 @@ def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> _Outcome:
 
 def _updates_follow_steps(run: Run) -> bool:
     trainer = _config(run).trainer
-    return not run.result["teacher_steps"] and (trainer.kind == "ppo" or trainer.save_replay_buffer)
+    return not run.result["teacher_steps"] and (trainer.kind != "sac" or trainer.save_replay_buffer)
 
 
 def _heads(runs: Sequence[Run]) -> _Outcome:

@@ -25,7 +25,7 @@ class Cloning(Aid):
         self._demonstrations, self.privileged = demonstrations, demonstrations.description
         trainer, decisions = context.config.trainer, demonstrations.decisions
         self._learning_rate = config.strength * trainer.learning_rate
-        self._epochs = config.num_epoch or (trainer.num_epoch if trainer.kind == "ppo" else _SAC_EPOCHS)
+        self._epochs = config.num_epoch or (trainer.num_epoch if trainer.kind != "sac" else _SAC_EPOCHS)
         self._batch_size = min(config.batch_size or trainer.batch_size, len(decisions))
         samples = min(config.samples_per_update or len(decisions), len(decisions))
         self._batches = max(samples // self._batch_size, 1)

@@ -28,7 +28,7 @@ class Consistency(Aid):
         with self._actor.autocast():
             shifted = self._actor.policy(observations, *policy_pass.arguments)
         clean, weight = policy_pass.output, self._config.consistency_weight
-        if self._config.kind == "ppo":
+        if self._config.kind != "sac":
             return weight * inconsistency(clean, shifted)
         # SAC has no use for the value output, so it holds steady the features that Q is read from.
         drift: Tensor = (shifted.critic_features - clean.critic_features.detach()).square().mean(1)

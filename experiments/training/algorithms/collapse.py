@@ -35,7 +35,7 @@ class CollapseWatch:
         self._seeks_reward = trainer.reward_strength > 0
         self._rows: list[list[float]] = []
         self._judged_steps, self._collapsed = 0.0, False
-        if trainer.kind == "ppo":
+        if trainer.kind != "sac":
             cure = f"Raise trainer.beta ({trainer.beta:g}), or lower"
         elif trainer.scale_free:
             cure = "Lower"

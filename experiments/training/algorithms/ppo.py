@@ -93,7 +93,7 @@ class PPO(Trainer):
 
     def __init__(self, inputs: TrainerInputs, networks: nn.Module | None = None) -> None:
         super().__init__(inputs, nn.Module() if networks is None else networks)
-        assert inputs.config.trainer.kind == "ppo"
+        assert inputs.config.trainer.kind != "sac"
         self.config = inputs.config.trainer
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
