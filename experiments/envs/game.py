@@ -12,7 +12,7 @@ from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Actions, Array, Env, EnvSpec, EnvStats, Sink, TimeStep
 from visenc.experiments.envs.parameters import Parameter
 
-# The sink for a full name, which is in `Game.specs` by then. A game asks anew at each step, since the answer may change.
+# The sink for a full name, which is in `Game.specs` by then. A game asks at each step, since the answer may change.
 Sinks = Callable[[str], Sink]
 TimeSteps = dict[str, TimeStep]
 

@@ -156,7 +156,7 @@ TrainerConfig = Annotated[PPOConfig | POCAConfig | SACConfig, Field(discriminato
 
 
 class SelfPlayConfig(Settings):
-    """ML-Agents' settings. `swap_steps` counts this behaviour's steps on frozen teams, the others those that it learns from."""
+    """ML-Agents' settings. `swap_steps` counts a behaviour's steps on frozen teams, the others its learnt steps."""
 
     save_steps: PositiveInt
     team_change: PositiveInt | None  # None: five times `save_steps`
