@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from visenc.encoders.specs import ActionSpec, SensorSpec
-from visenc.experiments.envs.interface import Actions, EnvSpec, TimeStep
+from visenc.experiments.envs.interface import Actions, Env, EnvSpec, TimeStep
 
 
 class Controller(Protocol):
@@ -55,3 +55,18 @@ class ZeroController:
     def act(self, timestep: TimeStep) -> Actions:
         """One row for each of `timestep.agents`."""
         return Actions.zeros(len(timestep.agents), self._actions)
+
+
+class ScriptedController:
+    """The task's own solver. Check first that `env.scripted_actions()` is not None."""
+
+    sensors = ()
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def act(self, timestep: TimeStep) -> Actions:
+        """The solver's actions. It reads the world itself, and no sensor."""
+        actions = self._env.scripted_actions()
+        assert actions is not None
+        return actions

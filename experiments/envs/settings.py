@@ -85,6 +85,11 @@ class GameSettings(EnvSettings):
     team: int | None
     others: str | dict[str, str] | None
 
+    @property
+    def chosen(self) -> str:
+        """`behavior` and `team` as one name, for messages."""
+        return (self.behavior or "") + ("" if self.team is None else f"?team={self.team}")
+
     def chooses(self, name: str) -> bool:
         """Whether `behavior` and `team` allow that the behaviour with this full `name` is trained."""
         short, team = split_name(name)
