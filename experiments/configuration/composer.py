@@ -27,7 +27,7 @@ from visenc.experiments.configuration.overrides import parse_override
 from visenc.experiments.configuration.reuse import resolve_reuse
 from visenc.experiments.configuration.schema import FOLDER_KEYS
 from visenc.experiments.configuration.user_files import UserFiles
-from visenc.experiments.runs.config import RunConfig, flatten
+from visenc.experiments.runs.config import RunConfig, SelfPlayConfig, flatten
 from visenc.experiments.runs.defaults import keep_earlier_defaults
 from visenc.settings import parse
 from visenc.targets import extend_import_path, target_of
@@ -136,7 +136,8 @@ class Composer:
         if key in groups:
             return
         config = cast(dict[str, Any], OmegaConf.to_container(self.load(choices)))
-        known = [*flatten(config), *groups]
+        known = [*flatten(config), *groups, *(f"self_play.{name}" for name in SelfPlayConfig.model_fields)]
+        known = list(dict.fromkeys(known))
         # The right name in the wrong section is nearer than any look-alike.
         moved = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         ours = [name for name in moved if not name.startswith("hydra.")]
@@ -149,6 +150,8 @@ class Composer:
             hint = f"To add it, write +{key}=..."
         elif section == "aids" and aid not in config["aids"] and aid in self.options("aids"):
             hint = f"Turn that aid on first: aids={aid}, or aids=[{aid},...] beside others."
+        elif section == "self_play" and key in known:
+            hint = "Self-play is off, so turn it on first: self_play=default."
         raise VisencError(f"There is no setting '{key}'. {hint}") from None
 
     def _refuse_hidden_files(self, config: DictConfig) -> None:

@@ -27,6 +27,7 @@ _GROUPS = (
     "experiment",
     "logger",
     "ray_encoder",
+    "self_play",
     "study",
     "trainer",
 )

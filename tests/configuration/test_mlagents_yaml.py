@@ -193,8 +193,9 @@ def test_one_of_several_behaviours_is_picked():
         (TODAY + "      curiosty:\n", "Did you mean 'curiosity'"),
         (TODAY + "      gail: {strength: 1}\n", "aids.gail.demo_path has no value"),
         (TODAY + "      rnd: {network_settings: {hiden_units: 1}}\n", "Did you mean 'hidden_units'"),
-        (TODAY + "    self_play: {}\n    init_path: a.pt\n", "(?s)init_path.*self_play"),
-        (TODAY.replace("ppo", "poca"), "trainer_type: poca"),
+        (TODAY + "    self_play: {windw: 1}\n    init_path: a.pt\n", "(?s)Did you mean 'window'.*init_path"),
+        (TODAY.replace("ppo", "dqn"), "trainer_type: dqn"),
+        (DUMPED.replace("ppo", "poca"), "shared_critic: POCA's critic"),
         (TODAY.replace("5.0e5", "500,000"), "max_steps should be a number"),
         (TODAY.replace("5.0e5", "500.000"), "without separators"),
         (TODAY.replace(" 128", ""), "batch_size has no value"),
@@ -257,7 +258,6 @@ def test_sac_takes_its_own_keys_and_defaults():
         compose(sac, "trainer=ppo")
 
 
-SELF_PLAY = "self_play"
 REAL_FILES = {  # the behaviour to pick, its max_steps, and what is refused
     "everything_on_flat": (None, 5e5, set()),
     "unity_flat_trainer_config": ("PushBlock", 2e6, set()),
@@ -274,10 +274,10 @@ REAL_FILES = {  # the behaviour to pick, its max_steps, and what is refused
     "unity_sac_Hallway": (None, 4e6, set()),
     "user_gridsensor": ("Driver", 5e6, set()),
     "user_jumpingcars": (None, 5e7, set()),
-    "user_jumpingcars_flat": ("SoccerTwos", 5e7, {SELF_PLAY}),
+    "user_jumpingcars_flat": ("SoccerTwos", 5e7, set()),
     "user_pathfinder": (None, 1e7, set()),
-    "user_soccer_poca": (None, 5e7, {"trainer_type: poca", SELF_PLAY}),
-    "user_volleyball_selfplay": (None, 6e7, {SELF_PLAY}),
+    "user_soccer_poca": (None, 5e7, set()),
+    "user_volleyball_selfplay": (None, 6e7, set()),
 }
 
 

@@ -54,15 +54,26 @@ _GOALS = NoEffect("goal signals are read like any sensor, and a run that meets o
 _FOREIGN_WEIGHTS = Refused("a run cannot start from ML-Agents' weights")
 _OLD_PARAMETERS = Refused("move it to environment_parameters, in today's form")
 
+SAME_KEYS = ("ppo", "poca")  # so the command line may ask for one where the file has the other
+
 # What ML-Agents does without a key to say so.
 FIXED: dict[str, dict[str, Any]] = {
-    "ppo": {"trainer.max_grad_norm": None, "trainer.value_weight": 0.5},
+    **{kind: {"trainer.max_grad_norm": None, "trainer.value_weight": 0.5} for kind in SAME_KEYS},
     "sac": {"trainer.max_grad_norm": None, "network.shared_critic": False, "trainer.scale_free": False},
 }
 
 MEMORY: Rules = {
     "sequence_length": Honoured("network.sequence_length", whole, 64),
     "memory_size": Honoured("network.memory_size", whole, 128),
+}
+
+SELF_PLAY: Rules = {
+    "save_steps": Honoured("self_play.save_steps", whole, 20_000),
+    "team_change": Honoured("self_play.team_change", whole),
+    "swap_steps": Honoured("self_play.swap_steps", whole, 2000),
+    "window": Honoured("self_play.window", whole, 10),
+    "play_against_latest_model_ratio": Honoured("self_play.play_against_latest_model_ratio", number, 0.5),
+    "initial_elo": Honoured("self_play.initial_elo", number, 1200.0),
 }
 
 BEHAVIOR: Rules = {
@@ -77,7 +88,6 @@ BEHAVIOR: Rules = {
     "summary_path": _OBSOLETE,
     "model_path": _OBSOLETE,
     "init_path": _FOREIGN_WEIGHTS,
-    "self_play": Refused("self-play is not supported; env.others can pit a behaviour against a trained run"),
     "curriculum": _OLD_PARAMETERS,
     "network_settings": {
         "normalize": Honoured("network.normalize", switch, False),
@@ -125,11 +135,16 @@ _SAC: Rules = {
     "init_entcoef": Honoured("trainer.init_entcoef", number, 1.0),
 }
 
-# The rest of a behaviour, by its trainer_type. A flat file's defaults reach behaviours of either type.
+_POCA: Rules = {**_PPO, "shared_critic": Refused("POCA's critic is always a network of its own")}
+
+# The rest of a behaviour, by its trainer_type. A flat file's defaults reach behaviours of any type.
 TRAINERS: dict[str, Rules] = {
-    "ppo": {
-        "time_horizon": Honoured("trainer.time_horizon", whole, 64),
-        "hyperparameters": {**dict.fromkeys(_SAC, NoEffect("only SAC has it")), **_PPO},
+    **{
+        kind: {
+            "time_horizon": Honoured("trainer.time_horizon", whole, 64),
+            "hyperparameters": {**dict.fromkeys(_SAC, NoEffect("only SAC has it")), **rules},
+        }
+        for kind, rules in (("ppo", _PPO), ("poca", _POCA))
     },
     "sac": {
         "time_horizon": NoEffect("SAC learns from single steps"),

@@ -28,8 +28,9 @@ class TrainerYamlLoader(ConfigLoaderImpl):
         try:
             config = load(overrides, *args, **kwargs)
         except ConfigCompositionException:
-            # An override may be of a trainer or an aid that only the file turns on.
-            config = load([o for o in overrides if not o.startswith(("trainer.", "aids."))], *args, **kwargs)
+            # An override may be of a trainer, an aid or self-play that only the file turns on.
+            later = ("trainer.", "aids.", "self_play.")
+            config = load([o for o in overrides if not o.startswith(later)], *args, **kwargs)
             if config.get("mlagents_config") is None:
                 raise
         if config.get("mlagents_config") is None:
@@ -38,14 +39,13 @@ class TrainerYamlLoader(ConfigLoaderImpl):
         given = {parse_override(override).key_or_group for override in overrides}
         is_unity = config.env.kind == "unity"
         behavior = str(config.env.behavior) if is_unity and config.env.behavior is not None else None
-        translation = translate(path, behavior, None if is_unity else str(config.env.name))
+        trainer = str(config.trainer.kind) if "trainer" in given else None
+        translation = translate(path, behavior, None if is_unity else str(config.env.name), trainer)
         if not is_unity:
             _leave_out_unity(translation, config.env.kind)
         encoder, refused = translation.settings.pop("encoder", None), translation.refused
         if encoder and "encoder" not in given and encoder not in self.get_group_options("encoder"):
             refused[f"vis_encode_type: {encoder}"] = "there is no such encoder; pick one with encoder="
-        if "trainer" in given and config.trainer.kind != translation.trainer:
-            refused[f"trainer_type: {translation.trainer}"] = f"the command asks for {config.trainer.kind}"
         if refused:
             raise VisencError(
                 f"{path} has keys that visenc cannot honour, and ignoring them would change what is learnt:"
@@ -54,6 +54,7 @@ class TrainerYamlLoader(ConfigLoaderImpl):
         groups = {
             "encoder": encoder,
             "trainer": translation.trainer,
+            "self_play": translation.self_play and "default",
             "aids": translation.aids and f"[{','.join(translation.aids)}]",
         }
         chosen = [f"{group}={option}" for group, option in groups.items() if option and group not in given]
@@ -94,8 +95,7 @@ def _merge(translation: Translation, config: DictConfig, given: set[str]) -> Non
     if "env.behavior" in settings and config.env.behavior is not None:
         del settings["env.behavior"]
     for key, value in settings.items():
-        # `aids=` on the command line says which aids are on. The file still sets those.
-        if key not in given and (not key.startswith("aids.") or key.split(".")[1] in config.aids):
+        if key not in given and _is_on(key, config):
             OmegaConf.update(config, key, _literal(value), merge=False)
     if translation.curriculum and "aids" not in given:
         with open_dict(config):
@@ -109,6 +109,14 @@ def _merge(translation: Translation, config: DictConfig, given: set[str]) -> Non
                 own[name] = value | own[name] if partly and isinstance(value, dict) else value
         with open_dict(config):
             config.env.parameters = own
+
+
+def _is_on(key: str, config: DictConfig) -> bool:
+    """`aids=` and `self_play=` on the command line say what is on. The file still sets what is."""
+    section, _, rest = key.partition(".")
+    if section == "aids":
+        return rest.partition(".")[0] in config.aids
+    return section != "self_play" or config.get("self_play") is not None
 
 
 def _literal(value: Any) -> Any:

@@ -19,7 +19,7 @@ from visenc.experiments.configuration.mlagents_yaml.parameters import read_param
 
 # Keys that are taken out of their section before its rules are applied.
 _TAKEN = {
-    "": ["trainer_type", "behavioral_cloning"],
+    "": ["trainer_type", "behavioral_cloning", "self_play"],
     "network_settings.": ["memory"],
     "reward_signals.": list(keys.SIGNALS),
 }
@@ -33,19 +33,25 @@ class Translation:
     parameters: dict[str, Any] = field(default_factory=dict)  # for env.parameters; a name may hold dots
     curriculum: dict[str, Any] = field(default_factory=dict)  # for aids.curriculum, likewise
     trainer: str = "ppo"
+    self_play: bool = False
     aids: dict[str, None] = field(default_factory=dict)  # the options of `aids` that are on, in order
     no_effect: dict[str, str] = field(default_factory=dict)  # by the file's key, the reason
     refused: dict[str, str] = field(default_factory=dict)
 
 
-def translate(path: Path, behavior: str | None, task: str | None = None) -> Translation:
-    """Read one behaviour of the file: the user's `behavior`, or outside Unity the one that is named like `task`."""
+def translate(
+    path: Path, behavior: str | None, task: str | None = None, trainer: str | None = None
+) -> Translation:
+    """Read one behaviour of the file: the user's `behavior`, or outside Unity the one that is named like `task`.
+
+    `trainer` is the kind that the command line asks for, if any.
+    """
     top, repeated = read_document(path)
     result = Translation()
     result.no_effect |= dict.fromkeys(repeated, "it is given twice, and as in ML-Agents only the last counts")
     try:
         name, block = _pick(top, behavior, task, result)
-        _behavior(block, result)
+        _behavior(block, trainer, result)
         parameters = top.pop("environment_parameters", None)
         result.parameters, result.curriculum, notes = read_parameters(parameters, name)
         result.no_effect |= notes
@@ -90,12 +96,16 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _behavior(block: Tree, result: Translation) -> None:
+def _behavior(block: Tree, asked: str | None, result: Translation) -> None:
     trainer = word(block.pop("trainer_type", "ppo"), "trainer_type")
     if trainer not in keys.TRAINERS:
-        result.refused[f"trainer_type: {trainer}"] = "only ppo and sac are supported"
+        result.refused[f"trainer_type: {trainer}"] = "only ppo, sac and poca are supported"
         block.pop("hyperparameters", None)  # its own would only be listed as unknown
         trainer = "ppo"
+    elif asked in keys.SAME_KEYS and trainer in keys.SAME_KEYS:
+        trainer = asked
+    elif asked not in (None, trainer):
+        result.refused[f"trainer_type: {trainer}"] = f"the command asks for {asked}"
     result.trainer = trainer
     result.settings |= keys.FIXED[trainer]
     network = block["network_settings"] = section(block.get("network_settings"), "network_settings")
@@ -107,6 +117,9 @@ def _behavior(block: Tree, result: Translation) -> None:
         if not _is_off(cloning := block.pop(name, None)):
             result.aids["behavioral_cloning"] = None
             _apply(keys.CLONING, cloning, f"{name}.", result)
+    if not _is_off(self_play := block.pop("self_play", None)):
+        result.self_play = True
+        _apply(keys.SELF_PLAY, self_play, "self_play.", result)
     named = block.get("reward_signals")
     signals = block["reward_signals"] = section(named, "reward_signals")
     for name, rules in keys.SIGNALS.items():
