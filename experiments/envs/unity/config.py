@@ -71,8 +71,6 @@ class UnityConfig(GameSettings):
             raise ValueError(
                 "num_players, args and no_graphics need a build. Set env.path, or leave them out for the Editor."
             )
-        if self.others is not None and self.behavior is None and self.team is None:
-            raise ValueError("others is set, so say with env.behavior which behaviour is trained.")
         return self
 
     @property
