@@ -24,6 +24,7 @@ study_dir: null  # null: likewise under studies/
 clip: true  # save one held-out episode as clip.gif
 mlagents_config: null  # an ML-Agents trainer YAML; the command line wins over it
 aids: {}  # filled in by `aids=NAME` or `aids=[NAME,NAME]`
+behaviors: {}  # to train several, name them: +behaviors.Hider={} +behaviors.Seeker.arm=rays
 variant: {}  # filled in by studies
 
 network:

@@ -22,12 +22,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from visenc.encoders.catalogue import GROUPS, registered, shipped
 from visenc.errors import VisencError, suggest
-from visenc.experiments.configuration.mlagents_yaml.loader import TrainerYamlLoader
+from visenc.experiments.configuration.behaviors import CLOSED_SECTIONS, SECTIONS, raise_faults
+from visenc.experiments.configuration.loader import Loader, UnknownOwnKeyError, unknown_key
 from visenc.experiments.configuration.overrides import parse_override
 from visenc.experiments.configuration.reuse import resolve_reuse
 from visenc.experiments.configuration.schema import FOLDER_KEYS
 from visenc.experiments.configuration.user_files import UserFiles
-from visenc.experiments.runs.config import RunConfig, SelfPlayConfig, flatten
+from visenc.experiments.runs.config import BehaviorConfig, RunConfig, SelfPlayConfig, flatten
 from visenc.experiments.runs.defaults import keep_earlier_defaults
 from visenc.settings import parse
 from visenc.targets import extend_import_path, target_of
@@ -59,7 +60,7 @@ class Composer:
             SourcesRegistry.instance().register(UserFiles)
             anchor = SearchPathQuery(provider="schema")
             search_path.prepend("command-line", f"user://{self._config_dir}", anchor)
-        self.hydra = Hydra("visenc", TrainerYamlLoader(search_path))
+        self.hydra = Hydra("visenc", Loader(search_path))
         # A user's encoder or task may lie beside their configs, or where they typed the command.
         self.import_paths = [str(folder) for folder in (self._config_dir, Path.cwd()) if folder]
         extend_import_path(self.import_paths)
@@ -82,8 +83,24 @@ class Composer:
         if "experiment" in keys:
             raise VisencError("An experiment's file must start with the line '# @package _global_'.")
         values = {key: self.plain(config, key) for key in keys}
+        if behaviors := values.pop("behaviors", None):
+            return self._typed_together(values, behaviors)
         run = resolve_reuse(parse(RunConfig, values), self.import_paths)
         return keep_earlier_defaults(run, values, study)
+
+    def _typed_together(self, values: dict[str, Any], behaviors: dict[str, Any]) -> RunConfig:
+        """Each behaviour is checked as a run of its own would be."""
+        runs, faults = {}, {}
+        for name, sections in behaviors.items():
+            try:
+                runs[name] = resolve_reuse(parse(RunConfig, values | sections), self.import_paths)
+            except VisencError as fault:
+                faults[name] = fault
+        raise_faults(faults, behaviors)
+        own = {
+            name: BehaviorConfig(**{key: getattr(run, key) for key in SECTIONS}) for name, run in runs.items()
+        }
+        return next(iter(runs.values())).model_copy(update={"behaviors": own})
 
     def plain(self, config: DictConfig, key: str) -> Any:
         """`config[key]` as plain Python values, with interpolations resolved."""
@@ -115,9 +132,12 @@ class Composer:
             if self._own and (file := self._own.misnamed(f"{group}/{option}")):
                 hint = f"If it is {file}, rename that to {Path(self._own.path, group, option)}.yaml."
             raise VisencError(f"There is no {group} '{option}'. {hint}") from None
+        except UnknownOwnKeyError as error:
+            self._explain_unknown_key(error.key, error.overrides, f"behaviors.{error.behavior}.")
+            raise VisencError(str(error)) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            if str(error).startswith("Could not override"):
-                self._explain_unknown_key(str(error).split("'")[1], overrides)
+            if key := unknown_key(error):
+                self._explain_unknown_key(key, overrides)
             cause = f"\n{error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
             lines = f"{error}{cause}".splitlines()
             raise VisencError("\n".join(line for line in lines if "_type=" not in line)[:1000]) from None
@@ -130,12 +150,14 @@ class Composer:
             names += [f"{folder}/{name}" for name in self.options(f"{group}/{folder}")]
         return [name for name in names if not name.endswith("base")]
 
-    def _explain_unknown_key(self, key: str, overrides: Sequence[str]) -> None:
+    def _explain_unknown_key(self, key: str, overrides: Sequence[str], own: str = "") -> None:
+        """`own` is what stood in front of `key`, if that was given for one behaviour."""
         groups = self.hydra.config_loader.list_groups("")
         choices = [override for override in overrides if override.partition("=")[0] in groups]
         if key in groups:
             return
         config = cast(dict[str, Any], OmegaConf.to_container(self.load(choices)))
+        config.pop("behaviors", None)
         known = [*flatten(config), *groups, *(f"self_play.{name}" for name in SelfPlayConfig.model_fields)]
         known = list(dict.fromkeys(known))
         # The right name in the wrong section is nearer than any look-alike.
@@ -146,20 +168,24 @@ class Composer:
             hint = "'visenc train --cfg job' lists the keys."
         section, _, rest = key.partition(".")
         aid = rest.partition(".")[0]
+        plus = f"+{own}" if own else ""
         if key.startswith(_OPEN_SECTIONS):
             hint = f"To add it, write +{key}=..."
         elif section == "aids" and aid not in config["aids"] and aid in self.options("aids"):
-            hint = f"Turn that aid on first: aids={aid}, or aids=[{aid},...] beside others."
+            hint = f"Turn that aid on first: {plus}aids={aid}, or aids=[{aid},...] beside others."
         elif section == "self_play" and key in known:
-            hint = "Self-play is off, so turn it on first: self_play=default."
-        raise VisencError(f"There is no setting '{key}'. {hint}") from None
+            hint = f"Self-play is off, so turn it on first: {plus}self_play=default."
+        elif own and section not in CLOSED_SECTIONS:
+            hint += f" To add it, write ++{own}{key}=..."
+        raise VisencError(f"There is no setting '{own}{key}'. {hint}") from None
 
     def _refuse_hidden_files(self, config: DictConfig) -> None:
         """Hydra prefers a packaged file to a user's of the same name, and would not say so."""
         if self._own is None:
             return
         packaged = next(s for s in self.hydra.config_loader.get_sources() if s.provider == "main")
-        for group, option in config.hydra.runtime.choices.items():
+        for choice, option in config.hydra.runtime.choices.items():
+            group = choice.partition("@")[0]  # a behaviour's own stand under `arm@NAME`
             name = f"{group}/{option}"
             if (own := self._own.file(name)) and packaged.is_config(name):
                 ours, theirs = (source.load_config(name).config for source in (packaged, self._own))

@@ -42,10 +42,10 @@ def parse_override(typed: str, loader: ConfigLoader | None = None) -> Override:
         raise VisencError(
             f"In {name}, '${{' starts an interpolation that never ends. As text, write it \\${{."
         )
-    written = _value(value, tuple(name.split(".")))
+    readable = _value(value, tuple(name.split(".")))
     try:
         parser = OverridesParser.create(loader)
-        (override,) = parser.parse_overrides([f"{left.removesuffix(name)}{plain}{equals}{written}"])
+        (override,) = parser.parse_overrides([f"{left.removesuffix(name)}{plain}{equals}{readable}"])
     except HydraException as error:
         raise VisencError(f"Cannot read '{typed:.200}' as key=value. {_cure(typed, error)}") from None
     if isinstance(sweep := override.value(), ChoiceSweep) and any(isinstance(v, Sweep) for v in sweep.list):
@@ -54,6 +54,15 @@ def parse_override(typed: str, loader: ConfigLoader | None = None) -> Override:
     if plain != name:
         override.key_or_group = name
     return override
+
+
+def written(value: object) -> str:
+    """A plain Python value in Hydra's grammar."""
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{written(entry)}' for key, entry in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(written, value))}]"
+    return _quoted(value) if isinstance(value, str) else "null" if value is None else str(value)
 
 
 def _cure(typed: str, error: HydraException) -> str:
@@ -90,8 +99,8 @@ def _element(typed: str, key: Key, alone: bool = False) -> str:
         return f"[{','.join(_element(item, (*key, ITEM)) for item in _split(inner))}]"
     if not held.only_text and (inner := _enclosed(text, "{", "}")):
         entries = (entry.partition(":") for entry in _split(inner))
-        written = (f"{name}{colon}{_element(value, (*key, name.strip()))}" for name, colon, value in entries)
-        return f"{{{','.join(written)}}}"
+        pairs = (f"{name}{colon}{_element(value, (*key, name.strip()))}" for name, colon, value in entries)
+        return f"{{{','.join(pairs)}}}"
     if held.text and (inner := _enclosed(text, "choice(", ")")) and "=" not in inner:
         return f"choice({','.join(_element(item, key) for item in _split(inner))})"
     if text.startswith(("'", '"')):

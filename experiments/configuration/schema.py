@@ -70,6 +70,8 @@ class Holds:
 @cache
 def holds(key: Key) -> Holds:
     """Read off the settings' classes, so that a new key needs no entry here."""
+    if key[:1] == ("behaviors",) and len(key) > 2:  # there too, `arm` may be an option's name
+        return holds(key[2:])
     found: list[Any] = [RunConfig, *_OTHERS]
     for part in key:
         found = [member for parent in found for member in _alternatives(_child(parent, part))]

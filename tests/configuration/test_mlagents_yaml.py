@@ -175,8 +175,9 @@ def test_hydra_shows_the_files_settings(capsys):
 
 def test_one_of_several_behaviours_is_picked():
     several = "behaviors: {On: {max_steps: 5}, PushBlock: {max_steps: 7, max_steps: 8}}"
-    with pytest.raises(VisencError, match=r"env.behavior=NAME: On, PushBlock"):
-        compose(several)
+    assert list(compose(several).behaviors) == ["On", "PushBlock"]
+    with pytest.raises(VisencError, match=r"env.name=NAME: On, PushBlock"):
+        visenc.compose(["env=arena/seek", "mlagents_config=trainer.yaml"])
     with pytest.raises(VisencError, match="Did you mean 'PushBlock'"):
         compose(several, "env.behavior=Pushblock")
     assert compose(several, "env.behavior='On?team=1'").budget.steps == 5

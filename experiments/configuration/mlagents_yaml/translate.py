@@ -1,6 +1,7 @@
 """From a trainer YAML to our settings, with an account of every key that does not become one."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from visenc.experiments.configuration.mlagents_yaml.document import (
     unflatten,
     word,
 )
-from visenc.experiments.configuration.mlagents_yaml.parameters import read_parameters
+from visenc.experiments.configuration.mlagents_yaml.parameters import read_parameters, watched_behaviors
+from visenc.experiments.runs.config import ANY_BEHAVIOR
 
 # Keys that are taken out of their section before its rules are applied.
 _TAKEN = {
@@ -37,23 +39,54 @@ class Translation:
     aids: dict[str, None] = field(default_factory=dict)  # the options of `aids` that are on, in order
     no_effect: dict[str, str] = field(default_factory=dict)  # by the file's key, the reason
     refused: dict[str, str] = field(default_factory=dict)
+    of_behavior: set[str] = field(default_factory=set)  # the keys of those two that stand under the behaviour
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The behaviours that a trainer YAML speaks of."""
+
+    listed: Sequence[str] = ()
+    watched: Sequence[str] = ()  # by a lesson's criteria
+    has_defaults: bool = False  # for those that it does not list
+
+
+def read_roster(path: Path, task: str | None) -> Roster:
+    """The file's behaviours. An entry that is for the arena's `task` as a whole is not one."""
+    top, _ = read_document(path)
+    try:
+        behaviors, shared, flat_default = _take_behaviors(top)
+        if _for_whole_task(behaviors, task):
+            return Roster()
+        watched = watched_behaviors(top.get("environment_parameters"))
+    except VisencError as error:
+        raise VisencError(f"{path}: {error}") from None
+    return Roster(list(behaviors), watched, shared is not None or flat_default is not None)
 
 
 def translate(
-    path: Path, behavior: str | None, task: str | None = None, trainer: str | None = None
+    path: Path,
+    behavior: str | None,
+    task: str | None = None,
+    trainer: str | None = None,
+    among: Sequence[str] | None = None,
 ) -> Translation:
     """Read one behaviour of the file: the user's `behavior`, or outside Unity the one that is named like `task`.
 
-    `trainer` is the kind that the command line asks for, if any.
+    `trainer` is the kind that the command line asks for. `among` lists all that are trained, if there are several.
     """
     top, repeated = read_document(path)
     result = Translation()
-    result.no_effect |= dict.fromkeys(repeated, "it is given twice, and as in ML-Agents only the last counts")
     try:
-        name, block = _pick(top, behavior, task, result)
+        name, block = _pick(top, behavior, task, among is None, result)
         _behavior(block, trainer, result)
+        result.of_behavior = {*result.no_effect, *result.refused}
+        twice = dict.fromkeys(repeated, "it is given twice, and as in ML-Agents only the last counts")
+        result.no_effect = twice | result.no_effect
         parameters = top.pop("environment_parameters", None)
-        result.parameters, result.curriculum, notes = read_parameters(parameters, name)
+        # An entry for a whole task gives the same lessons to all, and the first keeps them.
+        sharing = among if name == behavior else None
+        result.parameters, result.curriculum, notes = read_parameters(parameters, name, sharing)
         result.no_effect |= notes
         _apply(keys.TOP, top, "", result, handled=("behaviors", "default_settings", "environment_parameters"))
     except VisencError as error:
@@ -61,8 +94,8 @@ def translate(
     return result
 
 
-def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) -> tuple[str | None, Tree]:
-    """Takes the behaviours out of `top`, and returns the chosen one's name and its settings in today's form."""
+def _take_behaviors(top: Tree) -> tuple[Tree, Any, Any]:
+    """Out of `top`: the behaviours, `default_settings`, and a flat file's `default`."""
     behaviors = section(top.pop("behaviors", None), "behaviors")
     shared, flat_default = top.pop("default_settings", None), top.pop("flat_default", None)
     flat_default = behaviors.pop("default", flat_default)
@@ -70,22 +103,34 @@ def _pick(top: Tree, wanted: str | None, task: str | None, result: Translation) 
         raise VisencError(
             "it has neither 'behaviors:' nor 'default_settings:'. Is it a trainer configuration?"
         )
-    name = wanted.partition("?team=")[0] if wanted else None
+    return behaviors, shared, flat_default
+
+
+def _for_whole_task(behaviors: Tree, task: str | None) -> str | None:
+    """Outside Unity, the file's only entry, or the one that is named like `task`."""
+    if task is None:
+        return None
+    return next((name for name in behaviors if len(behaviors) == 1 or _letters(name) == _letters(task)), None)
+
+
+def _pick(
+    top: Tree, wanted: str | None, task: str | None, alone: bool, result: Translation
+) -> tuple[str | None, Tree]:
+    """Takes the behaviours out of `top`, and returns the chosen one's name and its settings in today's form."""
+    behaviors, shared, flat_default = _take_behaviors(top)
+    name = wanted.partition("?team=")[0] if wanted and wanted not in behaviors else wanted or None
+    if name not in behaviors:
+        name = _for_whole_task(behaviors, task) or name
     if name is None and len(behaviors) > 1:
-        alike = [other for other in behaviors if _letters(other) == _letters(task or "")]
-        if not alike:
-            how = "env.name" if task else "env.behavior"
-            raise VisencError(f"it has several behaviours. Pick one with {how}=NAME: {', '.join(behaviors)}.")
-        name = alike[0]
+        how = "env.name" if task else "env.behavior"
+        raise VisencError(f"it has several behaviours. Pick one with {how}=NAME: {', '.join(behaviors)}.")
     name = name or next(iter(behaviors), None)
     if name not in behaviors and shared is None and flat_default is None:
         raise VisencError(f"it has no behaviour '{name}'. {suggest(str(name), behaviors)}")
-    if name in behaviors and task is None:
-        result.settings["env.behavior"] = name
-    elif name and behaviors and name not in behaviors:
+    if name not in (None, ANY_BEHAVIOR) and behaviors and name not in behaviors:
         result.no_effect["behaviors"] = f"none is named {name}, so the defaults apply"
-    if name in behaviors and len(behaviors) > 1:
-        result.no_effect[f"behaviors other than {name}"] = "one behaviour is trained at a time"
+    if alone and name in behaviors and len(behaviors) > 1:
+        result.no_effect[f"behaviors other than {name}"] = "they are not trained in this run"
     own = section(behaviors.get(name or ""), f"behaviors.{name}")
     block, unused = unflatten(section(flat_default, "default") | own)
     result.no_effect |= dict.fromkeys(unused, "its switch is off")
