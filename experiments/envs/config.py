@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from visenc.experiments.envs.arena.config import ArenaConfig
+from visenc.experiments.envs.arena.config import ArenaConfig, TeamArenaConfig
 from visenc.experiments.envs.sensor_settings import SensorSettings
 from visenc.experiments.envs.settings import EnvSettings, SpeedChange
 from visenc.experiments.envs.unity.config import UnityConfig
@@ -37,4 +37,6 @@ class GymnasiumConfig(EnvSettings):
             yield "players", "env.vectorization=async"
 
 
-EnvConfig = Annotated[ArenaConfig | GymnasiumConfig | UnityConfig, Field(discriminator="kind")]
+EnvConfig = Annotated[
+    ArenaConfig | TeamArenaConfig | GymnasiumConfig | UnityConfig, Field(discriminator="kind")
+]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from visenc.experiments.envs.parameters import Parameter
-from visenc.experiments.envs.settings import EnvSettings, SpeedChange
+from visenc.experiments.envs.settings import EnvSettings, GameSettings, SpeedChange
 from visenc.settings import Settings
 
 MAX_WORLDS = 2**16
@@ -97,3 +97,9 @@ class ArenaConfig(EnvSettings):
                 "frames" if scale < 1 else "larger frames",
                 f"env.camera.height={height} env.camera.width={width}",
             )
+
+
+class TeamArenaConfig(ArenaConfig, GameSettings):
+    """The `env` section for a task with several agents in a world. `task` names a `TeamTask`."""
+
+    kind: Literal["team_arena"]  # type: ignore[assignment]

@@ -52,7 +52,7 @@ class KernelTask(Task):
     def score(self, worlds: Worlds, actions: Actions) -> Outcome:
         count = len(worlds.steps)
         outcome = Outcome(np.empty(count), np.empty(count, bool), np.empty(count, bool))
-        loop = _loop(_score_world, self.kernels.score)
+        loop = linked_loop(_score_world, self.kernels.score)
         loop(worlds.bodies, worlds.steps, *_for_kernels(actions, count), self.settings_array(), *outcome)
         return outcome
 
@@ -60,21 +60,23 @@ class KernelTask(Task):
         if (controls := self.kernels.controls) is None:
             return super().controls(actions)
         out = np.empty((len(actions.discrete), 3), np.float32)
-        _loop(write_controls, controls)(*_for_kernels(actions, len(out)), out)
+        linked_loop(write_controls, controls)(*_for_kernels(actions, len(out)), out)
         return out
 
     def allowed(self, worlds: Worlds) -> Array | None:
         if (allowed := self.kernels.allowed) is None:
             return None
         out = np.empty((len(worlds.steps), self.actions.choices), bool)
-        _loop(write_allowed, allowed)(worlds.bodies, self.settings_array(), out)
+        linked_loop(write_allowed, allowed)(worlds.bodies, self.settings_array(), out)
         return out
 
     def vector(self, worlds: Worlds) -> Array:
         if (vector := self.kernels.vector) is None:
             return super().vector(worlds)
         out = np.zeros((len(worlds.steps), self.vector_size), np.float32)
-        _loop(write_vector, vector)(worlds.bodies, worlds.steps, self.settings_array(), self.vector_size, out)
+        linked_loop(write_vector, vector)(
+            worlds.bodies, worlds.steps, self.settings_array(), self.vector_size, out
+        )
         return out
 
 
@@ -119,7 +121,8 @@ def _for_kernels(actions: Actions, count: int) -> tuple[Array, Array]:
 
 
 @functools.cache
-def _loop(template: Kernel, function: Kernel) -> Kernel:
+def linked_loop(template: Kernel, function: Kernel) -> Kernel:
+    """A CPU kernel that runs `template` for each world, with `function` as its `task_kernel`."""
     return for_each(link(template, task_kernel=function))
 
 

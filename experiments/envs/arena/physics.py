@@ -25,8 +25,8 @@ from visenc.experiments.envs.interface import Array
 TICK_SECONDS = 0.02  # Unity's fixed time step
 STEP_HEIGHT = 0.3  # the agent walks onto anything lower
 _FAR = 2 * AGENT_RADIUS  # most bodies are farther off, which shows without a square root
-_YIELD = 0.6  # share of an overlap that a pushed body gives way; the rest slows the agent
-_FRICTION = 0.5  # share of the agent's sideways motion that a pushed body follows
+YIELD = 0.6  # share of an overlap that a pushed body gives way; the rest slows the agent
+FRICTION = 0.5  # share of the agent's sideways motion that a pushed body follows
 
 
 class Motion(NamedTuple):
@@ -70,51 +70,70 @@ def _simulate_world(
     for body in bodies:
         body.touched = False
     for _ in range(ticks):
-        if turn != 0.0:
-            face(agent, (agent.heading + turn) % math.tau)
-        agent.vx += grip * (forward * agent.sin + strafe * agent.cos - agent.vx)
-        agent.vz += grip * (forward * agent.cos - strafe * agent.sin - agent.vz)
-        agent.x += agent.vx * TICK_SECONDS
-        agent.z += agent.vz * TICK_SECONDS
-        ground = 0.0
-        # Backwards, so that walls, which come first, have the last word.
-        for index in range(len(bodies) - 1, 0, -1):
-            body = bodies[index]
-            if body.form == ABSENT or body.mobility == DECOR:
-                continue
-            if max(abs(agent.x - body.x), abs(agent.z - body.z)) > body.half_x + body.half_z + _FAR:
-                continue
+        drive(agent, forward, strafe, turn, grip)
+        collide(bodies, agent, 1, True)
+
+
+@lean_kernel
+def drive(agent: Body, forward: float, strafe: float, turn: float, grip: float) -> None:
+    """One tick with nothing in the way. `forward` and `strafe` are the wanted speeds, and `turn` is in radians."""
+    if turn != 0.0:
+        face(agent, (agent.heading + turn) % math.tau)
+    agent.vx += grip * (forward * agent.sin + strafe * agent.cos - agent.vx)
+    agent.vz += grip * (forward * agent.cos - strafe * agent.sin - agent.vz)
+    agent.x += agent.vx * TICK_SECONDS
+    agent.z += agent.vz * TICK_SECONDS
+
+
+@lean_kernel
+def collide(bodies: Array, agent: Body, first: int, pushes: bool) -> None:
+    """Let `agent` touch, climb and slide along the bodies from `first` on. If it `pushes`, it is body 0."""
+    ground = 0.0
+    # Backwards, so that walls, which come first, have the last word.
+    for index in range(len(bodies) - 1, first - 1, -1):
+        body = bodies[index]
+        if body.form == ABSENT or body.mobility == DECOR:
+            continue
+        if max(abs(agent.x - body.x), abs(agent.z - body.z)) > body.half_x + body.half_z + _FAR:
+            continue
+        distance, nx, nz = separation(body, agent.x, agent.z)
+        if distance >= AGENT_RADIUS or body.y >= agent.y + AGENT_HEIGHT:
+            continue
+        top = top_at(body, agent.x, agent.z)
+        body.touched |= top >= agent.y - STEP_HEIGHT
+        if body.mobility == GHOST:
+            continue
+        if top <= agent.y + STEP_HEIGHT:
+            if distance <= 0.0:
+                ground = max(ground, top)
+            continue
+        if pushes and body.mobility == PUSHABLE:
+            _push(bodies, index, AGENT_RADIUS - distance, nx, nz)
             distance, nx, nz = separation(body, agent.x, agent.z)
-            if distance >= AGENT_RADIUS or body.y >= agent.y + AGENT_HEIGHT:
-                continue
-            top = top_at(body, agent.x, agent.z)
-            body.touched |= top >= agent.y - STEP_HEIGHT
-            if body.mobility == GHOST:
-                continue
-            if top <= agent.y + STEP_HEIGHT:
-                if distance <= 0.0:
-                    ground = max(ground, top)
-                continue
-            if body.mobility == PUSHABLE:
-                _push(bodies, index, AGENT_RADIUS - distance, nx, nz)
-                distance, nx, nz = separation(body, agent.x, agent.z)
-            overlap = max(AGENT_RADIUS - distance, 0.0)
-            agent.x += nx * overlap
-            agent.z += nz * overlap
-            if body.mobility == FIXED:
-                inward = min(agent.vx * nx + agent.vz * nz, 0.0)
-                agent.vx -= inward * nx
-                agent.vz -= inward * nz
-        agent.y = ground
+        overlap = max(AGENT_RADIUS - distance, 0.0)
+        agent.x += nx * overlap
+        agent.z += nz * overlap
+        if body.mobility == FIXED:
+            inward = min(agent.vx * nx + agent.vz * nz, 0.0)
+            agent.vx -= inward * nx
+            agent.vz -= inward * nz
+    agent.y = ground
 
 
 @lean_kernel
 def _push(bodies: Array, index: int, overlap: float, nx: float, nz: float) -> None:
     agent, body = bodies[0], bodies[index]
-    sideways = (agent.vx * nz - agent.vz * nx) * TICK_SECONDS * _FRICTION
-    body.x += sideways * nz - _YIELD * overlap * nx
-    body.z -= sideways * nx + _YIELD * overlap * nz
-    for other_index in range(len(bodies) - 1, 0, -1):
+    sideways = (agent.vx * nz - agent.vz * nx) * TICK_SECONDS * FRICTION
+    body.x += sideways * nz - YIELD * overlap * nx
+    body.z -= sideways * nx + YIELD * overlap * nz
+    keep_clear(bodies, index, 1)
+
+
+@lean_kernel
+def keep_clear(bodies: Array, index: int, first: int) -> None:
+    """Move a body that was pushed out of the solid ones from `first` on."""
+    body = bodies[index]
+    for other_index in range(len(bodies) - 1, first - 1, -1):
         other = bodies[other_index]
         if other_index != index and is_solid(other) and other.y + other.height > body.y:
             distance, ox, oz = separation(other, body.x, body.z)

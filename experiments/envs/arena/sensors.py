@@ -1,6 +1,7 @@
 """The arena's sensors: their specs, and stacking of past readings. They only read the worlds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -112,3 +113,14 @@ class TaskVector(Sensor):
 
     def _write_newest(self, worlds: Worlds, indices: Array, out: Array) -> None:
         out[:, -self.newest :] = self._task.vector(worlds)[indices]
+
+
+def stacks_of(sensors: Mapping[str, Sensor]) -> dict[str, Array]:
+    """The last stack of those that keep one, by name."""
+    return {name: sensor.history for name, sensor in sensors.items() if sensor.history is not None}
+
+
+def restore_stacks(stacks: Mapping[str, Array], sensors: Mapping[str, Sensor]) -> None:
+    """Continue from what `stacks_of` returned."""
+    for name, history in stacks.items():
+        sensors[name].history = history.copy()

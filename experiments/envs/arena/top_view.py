@@ -11,9 +11,14 @@ from visenc.experiments.envs.interface import Array
 _SMOOTHING = 2  # drawn larger, then reduced
 
 
-def draw_top_view(bodies: Array, field_of_view: float, size: int) -> Array:
-    """One world's `bodies` as uint8 [size, size, 3], with the agent's `field_of_view` (degrees) shaded."""
-    agent, *others = bodies[bodies["form"] != ABSENT].view(np.recarray)
+def draw_top_view(bodies: Array, field_of_view: float, size: int, viewer: int | None = None) -> Array:
+    """One world's `bodies` as uint8 [size, size, 3], with the agent's `field_of_view` (degrees) shaded.
+
+    Where a world has several agents, each has its own colour, and `viewer` is the one whose view is shaded.
+    """
+    agent = bodies.view(np.recarray)[viewer or 0]
+    rest = np.delete(bodies, viewer or 0)
+    others = list(rest[rest["form"] != ABSENT].view(np.recarray))
     corners = np.concatenate([_outline(body) for body in others or [agent]])
     centre, span = (corners.max(0) + corners.min(0)) / 2, np.ptp(corners, axis=0).max()
     side = size * _SMOOTHING
@@ -24,12 +29,17 @@ def draw_top_view(bodies: Array, field_of_view: float, size: int) -> Array:
         draw.polygon((((points - centre) / span * (1, -1) + 0.5) * side).ravel().tolist(), colour)
 
     for body in sorted(others, key=lambda body: body.y + body.height):
-        fill(_outline(body), tuple(min(int(255 * part), 255) for part in (body.red, body.green, body.blue)))
-    angles = agent.heading + np.radians(field_of_view) * np.linspace(-0.5, 0.5, 12)
-    here = np.array([[agent.x, agent.z]])
-    fill(np.concatenate([here, here + span / 5 * _directions(angles)]), (255, 255, 255, 70))
-    fill(_outline(agent), (90, 190, 255))
+        fill(_outline(body), _colour(body))
+    if agent.form != ABSENT:
+        angles = agent.heading + np.radians(field_of_view) * np.linspace(-0.5, 0.5, 12)
+        here = np.array([[agent.x, agent.z]])
+        fill(np.concatenate([here, here + span / 5 * _directions(angles)]), (255, 255, 255, 70))
+        fill(_outline(agent), (90, 190, 255) if viewer is None else _colour(agent))
     return np.asarray(image.reduce(_SMOOTHING))
+
+
+def _colour(body: Body) -> tuple[int, ...]:
+    return tuple(min(int(255 * part), 255) for part in (body.red, body.green, body.blue))
 
 
 def _directions(angles: Array) -> Array:

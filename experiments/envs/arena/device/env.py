@@ -20,15 +20,16 @@ from visenc.experiments.envs.arena.device.sensors import (
     ResidentVector,
     WorldTensors,
 )
-from visenc.experiments.envs.arena.env import Arena, arena_state, restore_worlds
+from visenc.experiments.envs.arena.env import Arena
 from visenc.experiments.envs.arena.jit import Kernel, lean_kernel, link
 from visenc.experiments.envs.arena.kernel_task import KernelTask, write_allowed, write_controls, write_vector
 from visenc.experiments.envs.arena.physics import move_agent, simulate
 from visenc.experiments.envs.arena.samplers import draw_settings
 from visenc.experiments.envs.arena.sensors import Camera, RayFan, Sensor
+from visenc.experiments.envs.arena.simulation import arena_state, blank_worlds, restore_worlds
 from visenc.experiments.envs.arena.task import MOVES
 from visenc.experiments.envs.arena.variation import vary_appearance
-from visenc.experiments.envs.arena.world import BODY, DEFAULT_LOOK, Worlds
+from visenc.experiments.envs.arena.world import DEFAULT_LOOK, Worlds
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.envs.parameters import Parameter
 from visenc.experiments.envs.resident import ResidentEnv, StepResult
@@ -183,9 +184,7 @@ class ResidentArena(ResidentEnv):
             )
 
     def _blank_worlds(self) -> Worlds:
-        count = self._count
-        looks, steps, seeds = np.full(count, DEFAULT_LOOK), np.zeros(count, np.int64), np.zeros(count, SEED)
-        return Worlds(np.zeros(self._shape, BODY), looks, steps, seeds)
+        return blank_worlds(np.zeros(self._count, SEED), self._shape[1])
 
     def _upload(self, worlds: Worlds) -> WorldTensors:
         bodies, looks = self._words(worlds.bodies, np.int32), self._words(worlds.looks, np.int32)
