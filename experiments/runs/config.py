@@ -20,6 +20,7 @@ from pydantic import (
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.specs import SensorKind
 from visenc.experiments.envs.config import EnvConfig
+from visenc.experiments.envs.settings import GameSettings
 from visenc.experiments.runs.aid_config import AidsConfig, TeacherConfig
 from visenc.experiments.runs.identity import ADDED_KEYS, Role, without
 from visenc.settings import Settings
@@ -273,6 +274,17 @@ class RunConfig(Settings):
     run_dir: str | None
     variant: dict[str, str]  # the swept settings that tell this run from others of its arm
 
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_critic_to_poca(cls, values: Any) -> Any:
+        """POCA has a critic of its own, so the policy needs no second one."""
+        network, trainer = (
+            values.get(key) if isinstance(values, Mapping) else None for key in ("network", "trainer")
+        )
+        if isinstance(network, Mapping) and isinstance(trainer, Mapping) and trainer.get("kind") == "poca":
+            return {**values, "network": {**network, "shared_critic": True}}
+        return values
+
     @field_validator("device")
     @classmethod
     def _check_device(cls, device: str) -> str:
@@ -288,6 +300,29 @@ class RunConfig(Settings):
         for_boards |= any(sensor.kind == "grid" for sensor in (self.env.sensor_settings or {}).values())
         if (reason := self.env.why_no_frames) and "image" in self.arm.sensors and not for_boards:
             raise ValueError(f"{reason} For a grid or a board, which needs no graphics, use arm=all.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_teams(self) -> Self:
+        if self.trainer.overlaps and self.trainer.kind == "poca" and self.network.memory:
+            raise ValueError("POCA with memory cannot overlap its updates. Add trainer.overlap=false.")
+        if not self.trains_several:
+            return self
+        what = "Self-play" if self.self_play else "Training several behaviours"
+        if not isinstance(self.env, GameSettings):
+            raise ValueError(
+                f"{what} needs a game with teams or behaviours, and {self.env.name} has one kind of agent. Use "
+                f"env=unity or a game such as env=arena/soccer{', or add self_play=none' * bool(self.self_play)}."
+            )
+        if self.self_play and self.env.team is not None:
+            raise ValueError(
+                f"Self-play needs two teams, but env.team={self.env.team} picks one. Add env.team=null, or to train "
+                "that team against env.others, self_play=none."
+            )
+        if self.trainer.overlaps:
+            raise ValueError(f"{what} cannot overlap its updates. Add trainer.overlap=false.")
+        if self.arm.teacher and self.arm.teacher.method == "distill":
+            raise ValueError(f"{what} cannot distil a teacher. Choose an arm without one.")
         return self
 
     @model_validator(mode="after")

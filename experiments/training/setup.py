@@ -20,6 +20,7 @@ from visenc.experiments.training import sizes
 from visenc.experiments.training.aids.build import build_aids
 from visenc.experiments.training.aids.interface import Aid, RunContext
 from visenc.experiments.training.algorithms.aided_ppo import AidedPPO
+from visenc.experiments.training.algorithms.poca import POCA, AidedPOCA
 from visenc.experiments.training.algorithms.ppo import PPO
 from visenc.experiments.training.algorithms.sac import SAC
 from visenc.experiments.training.backends.choose import check_execution, choose_backend
@@ -113,8 +114,13 @@ class Setup:
 
 def trainer_class(config: RunConfig, aids: Sequence[Aid] = ()) -> type[PPO | SAC]:
     """The algorithm that `trainer.kind` names."""
-    ppo = AidedPPO if any(aid.needs_autograd for aid in aids) else PPO
-    return {"ppo": ppo, "sac": SAC}[config.trainer.kind]
+    aided = any(aid.needs_autograd for aid in aids)
+    classes: dict[str, type[PPO | SAC]] = {
+        "ppo": AidedPPO if aided else PPO,
+        "poca": AidedPOCA if aided else POCA,
+        "sac": SAC,
+    }
+    return classes[config.trainer.kind]
 
 
 def prepare(config: RunConfig, env: Env) -> Setup:
@@ -136,18 +142,20 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     shifted = trainer.random_shift > 0 and any(sensor.kind == "image" for sensor in sensors)
     needs_frames = shifted or any(signal.network_settings.vis_encode_type for signal in config.aids.signals)
     cached = trainer.cache_features and not needs_frames and any(b.cacheable for b in policy.fusion.branches)
-    costs = measure(policy, cached, shifted)
+    algorithm = trainer_class(config)
+    costs = algorithm.with_own_activations(config, measure(policy, cached, shifted))
     microbatch_size = trainer.piece_size or costs.microbatch_size(device)
     row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
     buffer_bytes = rollout_bytes = capacity * (costs.stored_bytes + row_bytes)
-    buffer_bytes += trainer_class(config).own_bytes(
+    buffer_bytes += algorithm.own_bytes(
         config, sensors, costs.stored_bytes + row_bytes // 4, capacity, device
     )
     passes = 6 if config.aids.gail else 2  # its penalty differentiates twice
     activation_bytes = passes * costs.activation_bytes
     needs = {
         sizes.buffer_keys(config): buffer_bytes,
-        network_keys: costs.parameters * sizes.BYTES_PER_PARAMETER,
+        network_keys: (costs.parameters + algorithm.own_parameters(config, costs))
+        * sizes.BYTES_PER_PARAMETER,
     }
     batch_keys = f"trainer.piece_size ({microbatch_size:,}) or trainer.batch_size ({trainer.batch_size:,})"
     sizes.check_memory(
@@ -162,6 +170,11 @@ def prepare(config: RunConfig, env: Env) -> Setup:
         aids = build_aids(RunContext(config, env, actor, costs, {}), shifted)
     if aids and trainer.overlaps:
         raise VisencError(f"trainer.overlap works only without aids, but this run has {aids[0].name}.")
+    if trainer.kind == "poca" and (informed := [aid.name for aid in aids if aid.privileged_encoder]):
+        raise VisencError(
+            f"POCA's critic reads the group's own sensors, so it cannot take those of {informed[0]}. "
+            "Use trainer=ppo, or leave that aid out."
+        )
     stored = tuple(dict.fromkeys([*sensors, *(sensor for aid in aids for sensor in aid.sensors)]))
     needs[aid_keys] = sizes.BYTES_PER_PARAMETER * sum(p.numel() for aid in aids for p in aid.parameters())
     budget, digest = _budget(config, policy, costs, aids), hashlib.sha256(head).hexdigest()[:16]

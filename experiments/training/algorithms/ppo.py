@@ -34,6 +34,7 @@ class Samples(NamedTuple):
     advantage: Tensor  # [B], standardised over the rollout
     target: Tensor  # [B], the return that the value is trained towards
     extra_targets: Tensor | None = None  # [B, outputs], for a subclass that adds value outputs
+    baseline: Tensor | None = None  # [B], POCA's counterfactual estimate of `target`
 
     def take(self, indices: Tensor) -> "Samples":
         """The samples at `indices`."""
@@ -101,8 +102,7 @@ class PPO(Trainer):
         config, policy = self.config, self.actor.policy
         samples = self._samples(rollout, used, masked)
         batch = Batch(rollout.observations, samples, self.schedule(progress), progress)
-        # A recurrent policy learns from stretches of episodes, so those are shuffled in place of single samples.
-        sequence = cut_sequences(rollout.rows, used, self._sequence_length) if policy.state_size else None
+        sequence = self._shuffled_together(rollout.rows, used)
         minibatches: list[Minibatch] = []
         for _ in range(config.num_epoch):
             minibatches += plan_epoch(len(used), sequence, config.batch_size, self.rng)
@@ -115,6 +115,10 @@ class PPO(Trainer):
         first = minibatches[0]
         fresh = upload(first.all_so_far(rollout.rows["fresh"][used[first.samples]]), self.actor.device)
         return Update(len(terms), batch.schedule._asdict(), self.measures(batch, terms, fresh))
+
+    def _shuffled_together(self, rows: Array, used: Array) -> Array | None:
+        """A recurrent policy learns from stretches of episodes, so those are shuffled in place of single samples."""
+        return cut_sequences(rows, used, self._sequence_length) if self.actor.policy.state_size else None
 
     def _samples(self, rollout: Rollout, used: Array, masked: bool) -> Samples:
         """The `used` rows on the device, with their standardised advantages and their value targets."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from visenc.experiments.runs.checkpoint import load_weights
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.training.aids.interface import Aid, PolicyPass
 from visenc.experiments.training.budget import scheduled
+from visenc.experiments.training.data.collector import Collector
 from visenc.experiments.training.data.rollout import Rollout
 from visenc.experiments.training.data.transitions import Transitions
 from visenc.experiments.training.optimizer import FlatAdam
@@ -47,6 +48,8 @@ class TrainerInputs(NamedTuple):
 class Trainer(ABC):
     """A learning algorithm. `networks` are its own, such as critics, and are on the actor's device."""
 
+    collector: ClassVar[type[Collector]] = Collector  # what fills its rollouts
+
     def __init__(self, inputs: TrainerInputs, networks: nn.Module) -> None:
         config, actor, aids = inputs.config, inputs.actor, inputs.aids
         self.actor, self.aids, self.rng = actor, aids, inputs.rng
@@ -62,6 +65,16 @@ class Trainer(ABC):
     ) -> int:
         """Memory beside a rollout of `capacity` rows: by default, the two copies that `trainer.overlap` keeps."""
         return 2 * config.trainer.overlaps * capacity * row_bytes
+
+    @staticmethod
+    def with_own_activations(config: RunConfig, costs: Costs) -> Costs:
+        """The policy's `costs`, with the activations of its own networks where those are large."""
+        return costs
+
+    @staticmethod
+    def own_parameters(config: RunConfig, costs: Costs) -> int:
+        """About how many weights its own networks have, where that is not small beside the policy's."""
+        return 0
 
     @staticmethod
     def own_flops(config: RunConfig, policy: Policy, costs: Costs, aids: Sequence[Aid]) -> float:

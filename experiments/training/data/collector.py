@@ -9,7 +9,7 @@ from visenc.encoders.specs import SensorSpec
 from visenc.experiments.envs.interface import Actions, Array, Endings, TimeStep
 from visenc.experiments.inference.actor import Actor, Decisions
 from visenc.experiments.inference.agents import AgentTable, Episodes, check_finite, join_episodes
-from visenc.experiments.training.data.rollout import COMPLETE, NO_OUTCOME, NONE, Rollout, row_type
+from visenc.experiments.training.data.rollout import COMPLETE, NO_OUTCOME, NONE, Field, Rollout, row_type
 
 
 def rollout_capacity(buffer_size: int, num_agents: int) -> int:
@@ -28,12 +28,17 @@ class Collector:
     """
 
     def __init__(
-        self, actor: Actor, rng: np.random.Generator, capacity: int, sensors: Sequence[SensorSpec]
+        self,
+        actor: Actor,
+        rng: np.random.Generator,
+        capacity: int,
+        sensors: Sequence[SensorSpec],
+        fields: Sequence[Field] = (),
     ) -> None:
         """`rng` samples the actions. `sensors` are those to store, which may be more than the policy reads."""
         self.actor, self.rng = actor, rng
         policy = actor.policy
-        row = row_type(policy.actions, policy.state_size)
+        row = row_type(policy.actions, policy.state_size, fields)
         self.rollout = Rollout(sensors, row, capacity, actor.device, actor.cache)
         self.masked = False  # whether the environment has ever forbidden an action
         self._agents = AgentTable(("row", "i8", ()), ("memory", "f4", (policy.state_size,)))
@@ -67,6 +72,11 @@ class Collector:
         self._complete_rows(records["row"][agents[going_on]], timestep.reward[going_on], numbers[going_on])
         records["row"][agents] = numbers
         self._waiting = agents
+
+    def lose_episodes(self) -> None:
+        """Give up the episodes under way. Their agents' numbers are free for others."""
+        nobody, playing = np.empty(0, np.int64), (self._agents.records["age"] > 0).nonzero()[0]
+        self.record(TimeStep(nobody, {}, np.empty(0, np.float32), lost=playing), 0)
 
     def _end_episodes(self, endings: Endings) -> None:
         """A terminal state links to NONE. A truncated episode's final observation gets a row, to bootstrap from."""
@@ -123,7 +133,10 @@ class Collector:
 
     def release(self, used: Array) -> None:
         """Drop the rows that were learnt from."""
-        renumbered = self.rollout.remove(used)
+        self._release(used, False)
+
+    def _release(self, used: Array, needed: Array | bool) -> None:
+        renumbered = self.rollout.remove(used, needed)
         records = self._agents.records
         records["row"] = np.where(records["age"] > 0, renumbered[records["row"]], 0)
         self.complete -= len(used)

@@ -22,6 +22,7 @@ NONE = -1
 # A row is complete once the outcome of its decision is known. One that will never have any, such as the
 # final observation of an episode that was cut off, only gives the row before it a value to bootstrap from.
 OPEN, COMPLETE, NO_OUTCOME = range(3)
+Field = tuple[str, str, tuple[int, ...]]  # of a record: name, type and shape
 
 
 def observation_buffers(
@@ -44,8 +45,8 @@ def select_rows(observations: Mapping[str, Tensor], numbers: Tensor) -> dict[str
     return {name: stored.index_select(0, numbers) for name, stored in observations.items()}
 
 
-def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
-    """The record of one decision: all that is stored of it but its observations."""
+def row_type(actions: ActionSpec, state_size: int, fields: Sequence[Field] = ()) -> np.dtype[np.void]:
+    """The record of one decision: all that is stored of it but its observations. An algorithm may add `fields`."""
     return np.dtype(
         [
             ("next", "i8"),  # the row of the same episode's next observation; NONE after a terminal state
@@ -60,6 +61,7 @@ def row_type(actions: ActionSpec, state_size: int) -> np.dtype[np.void]:
             ("status", "i1"),
             ("fresh", "?"),  # decided by the weights that are about to be updated
             ("allowed", "?", (actions.choices,)),
+            *fields,
         ],
         align=True,
     )
@@ -110,6 +112,15 @@ class Rollout:
         self._make_room(self.size + count)
         return self._add(count, {name: torch.from_numpy(values) for name, values in observations.items()})
 
+    def duplicate(self, numbers: Array) -> slice:
+        """Add copies of these rows. Returns where they are."""
+        self._make_room(self.size + len(numbers))
+        copies = self._add(len(numbers), {})
+        self.rows[copies] = self.rows[numbers]
+        for name, values in self.take(numbers).items():
+            self.observations[name][copies] = values
+        return copies
+
     def take(self, numbers: Array) -> dict[str, Tensor]:
         """Copies of these rows' observations."""
         return select_rows(self.observations, upload(numbers, self.device))
@@ -118,15 +129,15 @@ class Rollout:
         """Views of these rows' observations."""
         return {name: stored[rows] for name, stored in self.observations.items()}
 
-    def remove(self, used: Array) -> Array:
-        """Drop the `used` rows and move the others to the front. Returns each old row's new number, with
-        one more entry so that NONE maps to NONE."""
+    def remove(self, used: Array, needed: Array | bool = False) -> Array:
+        """Drop the `used` rows, but for those marked as `needed`, and move the others to the front. Returns each old
+        row's new number, with one more entry so that NONE maps to NONE."""
         rows = self.rows[: self.size]
         keep = rows["status"] != NO_OUTCOME
         keep[used] = False
         successors = rows["next"][keep]
         keep[successors[successors != NONE]] = True
-        kept = keep.nonzero()[0]
+        kept = (keep | needed).nonzero()[0]
         renumbered = np.full(self.size + 1, NONE)
         renumbered[kept] = np.arange(len(kept))
         self.size = len(kept)

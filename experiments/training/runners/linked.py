@@ -16,7 +16,12 @@ from visenc.experiments.training.data.collector import Collector, rollout_capaci
 from visenc.experiments.training.data.rollout import Rollout
 from visenc.experiments.training.learner import PolicyLearner
 from visenc.experiments.training.runners.runner import Runner
-from visenc.experiments.training.setup import Setup
+from visenc.experiments.training.setup import Setup, trainer_class
+
+_NO_GROUPS = (
+    "No agent is in a group at the start, and without groups POCA is only a slower PPO. Use trainer=ppo, or "
+    "in Unity register each team's agents in a SimpleMultiAgentGroup."
+)
 
 
 class LinkedRunner(Runner):
@@ -28,7 +33,10 @@ class LinkedRunner(Runner):
         super().__init__(setup, env)
         self._wrapped = env = setup.wrap(env)
         capacity = rollout_capacity(self.rollout_size, env.num_agents)
-        collector = Collector(self._acting(), self._random.acting, capacity, setup.stored_sensors)
+        collect_with = trainer_class(setup.config).collector
+        collector = collect_with(self._acting(), self._random.acting, capacity, setup.stored_sensors)
+        if setup.config.trainer.kind == "poca" and env.num_agents and not self.env.has_groups:
+            self.warnings.append(_NO_GROUPS)
         self.learner = PolicyLearner(setup, collector, env.reward_scale, self._random.learning)
 
     def _collect_and_learn(self) -> tuple[int, Episodes, Update]:

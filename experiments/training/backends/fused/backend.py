@@ -22,9 +22,9 @@ class FusedBackend(Backend):
     """Acts, and takes PPO's steps, through the CPU kernels. Raises NoKernelError for a policy that they cannot run."""
 
     def __init__(self, config: RunConfig, actor: Actor, aids: Sequence[Aid]) -> None:
-        self._learns = not any(aid.needs_autograd for aid in aids)
+        self._learns = config.trainer.kind != "poca" and not any(aid.needs_autograd for aid in aids)
         super().__init__(config, "fused kernels" + " for acting, torch for learning" * (not self._learns))
-        self._actor, self._aided = actor, bool(aids)
+        self._actor, self._aided = actor, bool(aids) or not self._learns
         self._fused = self._fuse(actor)
 
     def acting(self, actor: Actor) -> Actor:
