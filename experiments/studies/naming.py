@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from visenc.experiments.runs.config import differing_keys
-from visenc.experiments.runs.identity import Role, roles
+from visenc.experiments.runs.identity import Role, roles, shared_key
 from visenc.experiments.runs.sources import any_differ
 
 
@@ -30,13 +30,20 @@ class Naming:
     @property
     def task_name(self) -> str:
         """With the swept settings that change the task or the budget."""
-        return " ".join([self.task, *(f"{k}={v}" for k, v in self.variant.items() if _is_condition(k))])
+        return " ".join(
+            [self.task, *(f"{short_key(k)}={v}" for k, v in self.variant.items() if _is_condition(k))]
+        )
 
     @property
     def contender(self) -> str:
         """The arm, with the other swept settings and whatever else tells it apart."""
-        swept = (f"{key}={value}" for key, value in self.variant.items() if not _is_condition(key))
+        swept = (f"{short_key(key)}={value}" for key, value in self.variant.items() if not _is_condition(key))
         return " ".join([self.arm, *swept]) + self.suffix
+
+
+def short_key(key: str) -> str:
+    """A setting as names show it: `Goalie.arm` for `behaviors.Goalie.arm`."""
+    return key.removeprefix("behaviors.")
 
 
 def settle_names(runs: Sequence[Naming]) -> None:
@@ -91,21 +98,40 @@ def _share_variants(runs: Sequence[Naming]) -> None:
 
 def _meaning(run: Naming, key: str) -> tuple[str, str] | None:
     """What the run has under `key`, and who shares a label for that: the arms of a task, or the tasks of an arm."""
-    under = {name: value for name, value in run.settings.items() if f"{name}.".startswith(f"{key}.")}
+    under = {
+        name: value
+        for name, value in run.settings.items()
+        # The first behaviour may have its own, and then only the others show what was swept.
+        if any(f"{form}.".startswith(f"{key}.") for form in (name, shared_key(name)))
+    }
     return (run.task if _is_condition(key) else run.arm, json.dumps(under, sort_keys=True)) if under else None
 
 
 def _tell_settings_apart(runs: Sequence[Naming], by: Callable[[Naming], Hashable], ignored: Role) -> None:
     """Runs that were started one by one can share a name and not their settings. Those join the name."""
     for group in _grouped(runs, by):
-        keys = differing_keys(list({run.fingerprint: run.settings for run in group}.values()))
+        settings = {run.fingerprint: _without_repeats(run.settings) for run in group}
+        keys = differing_keys(list(settings.values()))
         classes = tuple(key.removesuffix("_target_") for key in keys if key.endswith("._target_"))
         # Where the classes differ, their options need no mention.
         keys = [key for key in keys if key.endswith("._target_") or not key.startswith(classes)]
         keys = [key for key in keys if key != "seed" and not roles(key) & ignored]
         for run in group:
-            more = "".join(f" {key.removesuffix('._target_')}={run.settings.get(key)}" for key in keys)
+            own = settings[run.fingerprint]
+            shown = (key for key in keys if key in own or shared_key(key) == key)
+            more = "".join(f" {short_key(key.removesuffix('._target_'))}={own.get(key)}" for key in shown)
             run.suffix += more.replace("visenc.encoders.", "")
+
+
+def _without_repeats(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With the names of the behaviours, and only those of their settings that differ from the first one's."""
+    names = sorted({key.split(".")[1] for key in settings if shared_key(key) != key})
+    kept = {
+        key: value
+        for key, value in settings.items()
+        if shared_key(key) == key or value != settings.get(shared_key(key))
+    }
+    return kept | {"behaviors": "+".join(names)} if names else kept
 
 
 def _tell_sources_apart(runs: Sequence[Naming]) -> None:
@@ -119,7 +145,9 @@ def _tell_source_apart(runs: Sequence[Naming], key: str) -> None:
     for users in _grouped(runs, lambda run: str(run.settings.get(key))):  # each task may have its own file
         if any_differ(run.sources.get(key) for run in users if run.finished):
             for run in users:
-                run.suffix += f" {key.removesuffix('._target_')}@{short_digest(run.sources.get(key))}"
+                run.suffix += (
+                    f" {short_key(key.removesuffix('._target_'))}@{short_digest(run.sources.get(key))}"
+                )
 
 
 def short_digest(digest: str | None) -> str:

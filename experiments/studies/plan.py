@@ -20,6 +20,7 @@ from visenc.experiments.runs.folder import RunFolder, find_runs
 from visenc.experiments.runs.identity import WHO_PLAYS, Role, roles
 from visenc.experiments.studies.config import MAX_RUNS, StudyConfig
 from visenc.experiments.studies.manifest import describes, read_manifest
+from visenc.experiments.studies.naming import short_key
 from visenc.settings import parse
 
 Axes = dict[str, list[str]]  # for each key, the overrides that it takes in turn
@@ -39,7 +40,7 @@ class Cell:
     def place(self) -> Path:
         """The folder of its runs, relative to the study's."""
         config = self.config
-        variant = ",".join(f"{key}={value}" for key, value in config.variant.items())
+        variant = ",".join(f"{short_key(key)}={value}" for key, value in config.variant.items())
         name = f"{config.arm.name},{variant}" if variant else config.arm.name
         # Where cleaning or shortening changed the name, two cells could otherwise share it.
         unique = name if folder_name(name) == name else f"{folder_name(name)}-{config.fingerprint()}"
@@ -240,6 +241,12 @@ def _label(composer: Composer, override: str) -> str:
     return value if isinstance(value, str) else _value(override).strip("'\"")
 
 
+def _with_other_arms(swept: dict[str, str], config: RunConfig) -> dict[str, str]:
+    """A run is called after its first behaviour's arm, so the arms that differ from that one join its variant."""
+    arms = {f"behaviors.{name}.arm": own.arm.name for name, own in config.behaviors.items()}
+    return {key: arm for key, arm in arms.items() if arm != config.arm.name} | swept
+
+
 def _cells(composer: Composer, each: Iterable[Axes], folder: Path) -> tuple[tuple[Cell, ...], list[str]]:
     """Combinations that are the same run make one cell. Also returns a note on each such case."""
     cells: dict[str, Cell] = {}
@@ -252,6 +259,7 @@ def _cells(composer: Composer, each: Iterable[Axes], folder: Path) -> tuple[tupl
                 if len(values) > 1 and key not in _NOT_A_VARIANT
             }
             cell = Cell(overrides, composer.run_config(overrides, folder))
+            swept = _with_other_arms(swept, cell.config)
             fingerprint = cell.config.fingerprint()
             if twin := cells.get(fingerprint):
                 kept, dropped = set(twin.overrides) - set(overrides), set(overrides) - set(twin.overrides)
@@ -292,7 +300,7 @@ def _default_folder(study: StudyConfig, given: Axes) -> Path:
         override
         for key, values in given.items()
         for override in values
-        if Role.ANY_STUDY not in roles(key.replace("/", "."))
+        if key.startswith("behaviors.") or Role.ANY_STUDY not in roles(key.replace("/", "."))
     )
     suffix = "-" + hashlib.sha256("\n".join(identifying).encode()).hexdigest()[:8] if identifying else ""
     return Path("studies", folder_name(study.name) + suffix)

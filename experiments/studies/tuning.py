@@ -10,6 +10,7 @@ import numpy as np
 from visenc.errors import VisencError
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.folder import TUNING_FOLDER, RunFolder
+from visenc.experiments.runs.identity import shared_key
 from visenc.experiments.studies.config import MAX_RUNS, TuningConfig
 from visenc.experiments.studies.plan import Axes, Cell, Plan, read_axes, stored_runs
 
@@ -36,7 +37,7 @@ class Tuning:
         space = read_axes(plan.composer, tuning.space)
         fixed = {text.partition("=")[0].lstrip("+") for cell in plan.cells for text in cell.overrides}
         for key in space:
-            if not key.startswith(("trainer.", "encoder.", "ray_encoder.")):
+            if not shared_key(key).startswith(("trainer.", "encoder.", "ray_encoder.")):
                 raise VisencError(
                     f"study.tuning.space: only trainer and encoder settings can be tuned, not {key}."
                 )
