@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,11 +70,43 @@ class Quiz(Scene):
         return [Record(agent, seen, reward)]
 
 
+class Cast(Scene):
+    """A `Quiz` for each full name, which begins `starts[name]` steps after a reset: `{NAME: 0, "Late?team=1": 40}`.
+
+    `quizzes[name]` holds its answers. Agents form groups of `group_size`. `scene` goes to each quiz.
+    """
+
+    def __init__(self, received, starts, group_size=0, **scene):
+        self.starts, self.group_size = starts, group_size
+        self.quizzes = {
+            name: Quiz(replace(received, seed=received.seed + index), **scene)
+            for index, name in enumerate(starts)
+        }
+        self.behaviors = {name: quiz.behaviors[NAME] for name, quiz in self.quizzes.items()}
+
+    def reset(self):
+        self.tick = -1
+        return self.step({})
+
+    def step(self, actions):
+        self.tick, records = self.tick + 1, {}
+        for index, (name, quiz) in enumerate(self.quizzes.items()):
+            if self.tick >= self.starts[name]:
+                step = quiz.reset() if self.tick == self.starts[name] else quiz.step({NAME: actions[name]})
+                records[name] = [self._placed(record, index * quiz.agents) for record in step.records[NAME]]
+        return Step(records)
+
+    def _placed(self, record, first):
+        agent = first + record.id
+        return record._replace(id=agent, group_id=self.group_size and 1 + agent // self.group_size)
+
+
 class Script(Scene):
-    """Plays a list of steps, each a list of records or a `Step`, then repeats the last."""
+    """Plays a list of steps, each a list of records or a `Step`, then repeats the last. All names have one `spec`."""
 
     def __init__(self, spec, steps):
-        self.behaviors, self.steps, self.actions = {NAME: spec}, steps, []
+        names = [name for step in steps if isinstance(step, Step) for name in step.records]
+        self.behaviors, self.steps, self.actions = dict.fromkeys([NAME, *names], spec), steps, []
 
     def reset(self):
         self.position = -1
@@ -114,7 +147,7 @@ def playing(make_scene, *arguments):
 
 
 def build(*arguments, folder=".", name="Quiz.x86_64", **scene):
-    """An executable that plays a Quiz."""
+    """An executable that plays a Quiz, or with `starts` a Cast."""
     path = Path(folder, name).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     command = shlex.join([sys.executable, __file__, json.dumps(scene), *arguments])
@@ -151,6 +184,36 @@ def unity_env(split="train", seed=0, **settings):
     return make_env(unity_run(**settings).env, split, seed)
 
 
+def unity_game(split="train", seed=0, **settings):
+    from visenc.experiments.envs.make import make_game
+
+    return make_game(unity_run(**settings).env, split, seed)
+
+
+def train_cast(starts, *overrides, folder="run", env=None, **scene):
+    """Train on a `Cast`. Returns the result, and the scene."""
+    import visenc
+
+    with playing(lambda received: Cast(received, starts, **scene)) as (address, scenes):
+        config = unity_run(*overrides, folder=folder, **address, **env or {})
+        return visenc.train(config, quiet=True), scenes[0]
+
+
+def walk_game(game, steps):
+    """The first time steps of all names and `steps` more, with all actions zero."""
+
+    def sinks(name):
+        return fresh_arrays(game.specs[name].sensors)
+
+    seen = [game.reset(sinks)]
+    for _ in range(steps):
+        zeros = {
+            name: Actions.zeros(len(each.agents), game.specs[name].actions) for name, each in seen[-1].items()
+        }
+        seen.append(game.step(zeros, sinks))
+    return seen
+
+
 def walk(env, steps, sensors=None):
     """The first time step and `steps` more, with all actions zero."""
     sink = fresh_arrays(env.spec.sensors if sensors is None else sensors)
@@ -161,8 +224,6 @@ def walk(env, steps, sensors=None):
 
 
 if __name__ == "__main__":
-    sys.exit(
-        serve(
-            lambda received: Quiz(received, **json.loads(sys.argv[1])), make_parser().parse_args(sys.argv[2:])
-        )
-    )
+    given = json.loads(sys.argv[1])
+    kind = Cast if "starts" in given else Quiz
+    sys.exit(serve(lambda received: kind(received, **given), make_parser().parse_args(sys.argv[2:])))

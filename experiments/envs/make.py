@@ -10,7 +10,7 @@ from visenc.experiments.envs.game import Game
 from visenc.experiments.envs.interface import Env, Split
 from visenc.experiments.envs.one_behavior import OneBehavior
 from visenc.experiments.envs.settings import GameSettings
-from visenc.experiments.envs.survey import Sighting, survey
+from visenc.experiments.envs.survey import Sighting, survey, survey_game
 
 
 def make_game(config: EnvConfig, split: Split, seed: int) -> Game:
@@ -68,5 +68,8 @@ def survey_env(config: EnvConfig, seed: int, steps: int) -> tuple[list[Sighting]
         from visenc.experiments.envs.unity.survey import survey_scene
 
         return survey_scene(config, seed, steps)
+    if isinstance(config, GameSettings):
+        with make_game(config, "train", seed) as game:
+            return survey_game(game, seed, steps), []
     with make_env(config, "train", seed) as env:
         return [survey(env, config.name, seed, steps)], []

@@ -1,5 +1,7 @@
 """A short look at an environment: who acts in it, and what they see."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -7,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from visenc.experiments.envs.controllers import RandomController
-from visenc.experiments.envs.interface import Env, EnvSpec, Observations, TimeStep, fresh_arrays
+from visenc.experiments.envs.game import Game
+from visenc.experiments.envs.interface import Env, EnvSpec, Observations, Sink, TimeStep, fresh_arrays
 from visenc.experiments.envs.pictures import draw_observation
 
 _STEPS_BETWEEN_VIEWS = 10
@@ -22,6 +25,8 @@ class Sighting:
     name: str
     spec: EnvSpec
     agents: set[int] = field(default_factory=set)
+    groups: dict[int, int] = field(default_factory=dict)  # the most members that decided at once, by group
+    has_group_rewards: bool = False
     decisions: int = 0
     episodes: int = 0
     masked: bool = False
@@ -34,6 +39,11 @@ class Sighting:
         self.agents.update(timestep.agents.tolist())
         self.decisions += len(timestep.agents)
         self.episodes += len(timestep.endings.agents) if timestep.endings else 0
+        if timestep.groups is not None:
+            for group, members in Counter(filter(None, timestep.groups.tolist())).items():
+                self.groups[group] = max(members, self.groups.get(group, 0))
+        for shared in (timestep.group_reward, timestep.endings and timestep.endings.group_reward):
+            self.has_group_rewards |= shared is not None and bool(np.any(shared))
         self.masked |= timestep.allowed is not None and not timestep.allowed.all()
         if len(timestep.agents):
             if self._timesteps % _STEPS_BETWEEN_VIEWS == 0 and len(self.views) < self.VIEWS:
@@ -58,3 +68,32 @@ def survey(env: Env, name: str, seed: int, steps: int) -> Sighting:
         timestep = env.step(controller.act(timestep), sink)
     sighting.warnings += env.take_stats().warnings
     return sighting
+
+
+def survey_game(
+    game: Game, seed: int, steps: int, look: Callable[[str, TimeStep], None] = lambda *_: None
+) -> list[Sighting]:
+    """Let everyone in `game` act at random for `steps` steps. One sighting for each full name, in order.
+
+    `look` is shown every time step too.
+    """
+    sightings: dict[str, Sighting] = {}
+    dice: dict[str, RandomController] = {}
+
+    def sinks(name: str) -> Sink:
+        spec = game.specs[name]
+        if name not in sightings:
+            sightings[name], dice[name] = (
+                Sighting(name, spec),
+                RandomController(spec.actions, seed + len(dice)),
+            )
+        return fresh_arrays(spec.sensors)
+
+    timesteps = game.reset(sinks)
+    for step in range(steps):
+        if step:
+            timesteps = game.step({name: dice[name].act(each) for name, each in timesteps.items()}, sinks)
+        for name, timestep in timesteps.items():
+            sightings[name].add(timestep)
+            look(name, timestep)
+    return [sightings[name] for name in sorted(sightings)]

@@ -15,6 +15,7 @@ from visenc.errors import VisencError
 from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.envs.make import survey_env
 from visenc.experiments.envs.sensor_settings import check_names
+from visenc.experiments.envs.settings import split_name
 from visenc.experiments.envs.survey import Sighting
 from visenc.experiments.inference.arms import select_sensors
 from visenc.experiments.runs.config import ArmConfig
@@ -43,6 +44,7 @@ class Inspection:
                 f"Behaviour {sighting.name}: {count:,} agent{'s' * (count != 1)}; "
                 f"seen: {sighting.decisions:,} decisions, {sighting.episodes:,} episode endings"
             )
+            lines += _team_lines(sighting, self.sightings)
             masks = ", with masks" * sighting.masked
             lines.append(f"  actions: {_actions_text(sighting.spec.actions)}{masks}")
             lines += [f"  sensor {index}: {sensor}" for index, sensor in enumerate(sighting.spec.sensors)]
@@ -85,8 +87,6 @@ class Inspection:
     def _starter(self) -> str:
         env, sighting, hints = dict(self.env_settings), self.sightings[0], []
         if self.env_option == "unity":
-            from visenc.experiments.envs.settings import split_name
-
             named = [s for s in self.sightings if env.get("behavior") in (s.name, split_name(s.name)[0])]
             sighting = (named or self.sightings)[0]
             short, team = split_name(sighting.name)
@@ -148,6 +148,27 @@ def _changed(values: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, An
         for key, value in values.items()
         if key not in base or value != base[key]
     }
+
+
+def _team_lines(sighting: Sighting, everyone: Sequence[Sighting]) -> list[str]:
+    """Its behaviour's teams and its groups, where it has any, and the setting that trains with each."""
+    behavior, team = split_name(sighting.name)
+    names = [split_name(other.name) for other in everyone]
+    teams = sorted(other or 0 for short, other in names if short == behavior)
+    lines = []
+    if len(teams) > 1:
+        lines.append(
+            f"  team {team or 0} of {behavior}'s teams {', '.join(map(str, teams))}; "
+            "self_play=default trains them against each other"
+        )
+    if sizes := sighting.groups.values():
+        span = " to ".join(map(str, sorted({min(sizes), max(sizes)})))
+        paid = "with group rewards" if sighting.has_group_rewards else "no group reward seen"
+        lines.append(
+            f"  groups: {len(sizes):,} of {span} agent{'s' * (max(sizes) != 1)}, {paid}; "
+            "trainer=poca trains them as groups"
+        )
+    return lines
 
 
 def _actions_text(actions: ActionSpec) -> str:

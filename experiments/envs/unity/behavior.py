@@ -18,7 +18,8 @@ from visenc.experiments.envs.unity.sensors import read_sensors
 from visenc.experiments.envs.unity.success import SuccessMatcher
 
 _LEGACY_CONTINUOUS = 1
-_GROUP_REWARD = attrgetter("group_reward")
+_GROUP_REWARD, _GROUP_ID = attrgetter("group_reward"), attrgetter("group_id")
+_PLAYER_SHIFT = 32  # each player numbers its groups by itself, with 32 bits
 
 
 def _action_spec(brain: Proto) -> ActionSpec:
@@ -61,7 +62,7 @@ class Behavior:
         self.sensors = read_sensors(first.observations, package_version, settings)
         self.spec = EnvSpec(tuple(sensor.spec for sensor in self.sensors), _action_spec(brain))
         self.identities: dict[int, tuple[Hashable, int]] = {}  # by index: who has it, and that agent's group
-        self._has_group_rewards = False
+        self.has_groups = self._has_group_rewards = False  # so far
         self._count = 0  # of indices given out: the most agents that have played at once
         self._by_name = {sensor.spec.name: sensor for sensor in self.sensors}
         self._indices: dict[Hashable, _AgentIndices] = {}
@@ -69,12 +70,19 @@ class Behavior:
         self._asking: list[tuple[Output, int]] = []
 
     @classmethod
-    def from_output(cls, output: Output, name: str) -> "Behavior":
-        """The behaviour `name`, from the first message that holds agents of it."""
-        player = output.player
+    def from_outputs(cls, outputs: Sequence[Output], name: str) -> "Behavior":
+        """The behaviour `name`, from the first messages that hold agents of it."""
+        player, first = outputs[0].player, outputs[0].agents[name][0]
         if name not in player.brains:
             raise VisencError(f"Unity sent agents of '{name}' without saying what their actions are.")
-        return cls(player.brains[name], output.agents[name][0], player.package_version, player.config.sensors)
+        behavior = cls(player.brains[name], first, player.package_version, player.config.sensors)
+        behavior.has_groups = any(info.group_id for output in outputs for info in output.agents[name])
+        return behavior
+
+    @property
+    def has_lost(self) -> bool:
+        """Whether the next time step has lost agents to report."""
+        return bool(self._lost)
 
     @property
     def most_agents(self) -> int:
@@ -97,6 +105,7 @@ class Behavior:
         agents: list[int] = []
         ended_agents: list[int] = []
         successes: list[float] = []
+        beginning: list[int] = []  # the rows of the agents whose episodes begin
         self._asking = []
         for output in outputs:
             indices = self._indices.setdefault(output.player, _AgentIndices())
@@ -111,7 +120,9 @@ class Behavior:
                         ended_agents.append(indices.vacant[info.id])
                         ended.append(info)
                         successes.append(success)
-            agents += self._index(asking, indices)
+            numbers, new = self._index(asking, indices)
+            beginning += [len(agents) + row for row in new]
+            agents += numbers
             deciding += asking
             self._asking.append((output, len(asking)))
         self._has_group_rewards = self._has_group_rewards or any(map(_GROUP_REWARD, ended + deciding))
@@ -121,6 +132,10 @@ class Behavior:
         endings = self._endings(ended, ended_agents, successes, observations) if ended else None
         lost, self._lost = np.array(self._lost, np.int64) if self._lost else None, []
         reward, group_reward = self._rewards(deciding)
+        if beginning:  # a first record closes no step, so ML-Agents discards its rewards too
+            reward[beginning] = 0
+            if group_reward is not None:
+                group_reward[beginning] = 0
         return TimeStep(
             np.array(agents, np.int64),
             observations,
@@ -129,6 +144,7 @@ class Behavior:
             endings,
             lost,
             group_reward,
+            self._groups(deciding),
         )
 
     def act(self, actions: Actions) -> None:
@@ -174,19 +190,34 @@ class Behavior:
         group = np.array([info.group_reward for info in infos], np.float32)
         return own + group, group
 
-    def _index(self, infos: list[Proto], indices: _AgentIndices) -> list[int]:
+    def _groups(self, infos: list[Proto]) -> Array | None:
+        """Read at every decision, since a scene may put an agent in a group at any time."""
+        self.has_groups = self.has_groups or any(map(_GROUP_ID, infos))
+        if not self.has_groups:
+            return None
+        ids = np.fromiter(map(_GROUP_ID, infos), np.int64, len(infos))
+        start = 0
+        for output, count in self._asking:
+            if output.player.index:
+                own = ids[start : start + count]
+                own[own > 0] += output.player.index << _PLAYER_SHIFT
+            start += count
+        return ids
+
+    def _index(self, infos: list[Proto], indices: _AgentIndices) -> tuple[list[int], list[int]]:
+        """The agents' indices, and the positions in `infos` of those that were not playing."""
         ids = [info.id for info in infos]
         playing, vacant, distinct = indices.playing, indices.vacant, set(ids)
         if len(distinct) < len(ids):
             raise VisencError(f"An agent of '{self.name}' asked for two decisions in one step.")
-        newcomers = [] if playing.keys() >= distinct else [i for i in infos if i.id not in playing]
-        for info in sorted(newcomers, key=lambda info: info.id not in vacant):
-            id_ = info.id
+        new = [] if playing.keys() >= distinct else [row for row, id_ in enumerate(ids) if id_ not in playing]
+        for row in sorted(new, key=lambda row: ids[row] not in vacant):
+            id_ = ids[row]
             if not vacant:
                 vacant[id_], self._count = self._count, self._count + 1
             playing[id_] = vacant.pop(id_ if id_ in vacant else next(iter(vacant)))
-            self.identities[playing[id_]] = (indices, id_), info.group_id
-        return [playing[id_] for id_ in ids]
+            self.identities[playing[id_]] = (indices, id_), infos[row].group_id
+        return [playing[id_] for id_ in ids], new
 
     def _endings(
         self, infos: list[Proto], agents: list[int], successes: list[float], read: Observations

@@ -176,7 +176,6 @@ def test_other_behaviours_are_driven_by_zeros_dice_or_a_run():
 
 def test_the_chosen_behaviour_may_appear_late():
     scene = Script(SIMPLE, [Step({RIVAL: [says(1)]})] * 3 + [Step({RIVAL: [], NAME: [says(2), says(3)]})])
-    scene.behaviors[RIVAL] = SIMPLE
     with playing(scene) as (address, _), unity_env(**address, behavior="Quiz", others="zeros") as env:
         assert walk(env, 1)[0].observations[VECTOR.name].tolist() == [[2], [3]]
 

@@ -261,9 +261,8 @@ def test_group_reward_in_mid_episode_adds_up():
     class Paid(Areas):
         def step(self, actions):
             records = super().step(actions).records[A]
-            return Step(
-                {A: [r._replace(group_reward=2.0 * (r.id == 1 and r is records[-1])) for r in records]}
-            )
+            # Five records of each episode are paid, but the first closes no step.
+            return Step({A: [r._replace(group_reward=2.0 * (r.id == 1)) for r in records]})
 
     score, _ = score_of(Paid([WINNER, WINNER]), 2, success_stat=None)
     assert (score["own_return_mean"], score["group_return_mean"], score["return_mean"]) == (1, 4, 5)

@@ -145,6 +145,7 @@ class Fleet:
                 break
         else:
             raise VisencError(f"Cannot listen on env.host={config.host}. Is it an address of this machine?")
+        player.index = index
         try:
             display = self._display.name if self._display else None
             player.process = Process(config, player.link.port, self.folder(), display)

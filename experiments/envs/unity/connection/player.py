@@ -73,6 +73,7 @@ class UnityPlayer:
     """The protocol's state for one player, for which it listens on `port`. Its messages arrive in `inbox`."""
 
     process: Process | None = None  # None for the Editor
+    index = 0  # its place in the fleet, which a successor takes over
 
     def __init__(self, config: UnityConfig, seed: int, port: int, inbox: Inbox) -> None:
         self.config, self.seed, self.inbox = config, seed, inbox
