@@ -10,6 +10,8 @@ from visenc.experiments.configuration.overrides import parse_override, written
 from visenc.experiments.envs.settings import split_name
 from visenc.experiments.runs.config import ANY_BEHAVIOR, BehaviorConfig, RunConfig
 from visenc.experiments.runs.files import folder_name
+from visenc.settings import parse
+from visenc.targets import locate
 
 SECTIONS = tuple(BehaviorConfig.model_fields)
 # A user may add keys to the other sections, such as an aid of their own or an option of their encoder.
@@ -106,6 +108,14 @@ def _check_key(name: str, key: str) -> None:
             f"A behaviour has its own {', '.join(SECTIONS)}."
         )
     raise VisencError(f"behaviors.{name} has no setting '{section}'. {suggest(section, SECTIONS)}")
+
+
+def arena_behaviors(task: Mapping[str, Any]) -> list[str]:
+    """Those of the arena game with the settings `task`. Unlike a scene's, they are known before it starts."""
+    from visenc.experiments.envs.arena.team_task import TeamTask  # which loads numba
+
+    kind, options = locate(task, TeamTask, "env.task")  # type: ignore[type-abstract]
+    return list(dict.fromkeys(team.behavior for team in parse(kind, options, "env.task").teams))
 
 
 def check_names(names: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import ConfigCompositionException
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from visenc.errors import VisencError
+from visenc.errors import VisencError, suggest
 from visenc.experiments.configuration import behaviors
 from visenc.experiments.configuration.behaviors import SECTIONS, is_own, key_of
 from visenc.experiments.configuration.mlagents_yaml import layer
@@ -99,9 +99,14 @@ class _Composition:
         self._is_game = "behavior" in base.env
         self._task = None if base.env.kind == "unity" else str(base.env.name)
         self._path = None if base.get("mlagents_config") is None else user_path(str(base.mlagents_config))
-        self._roster = read_roster(self._path, self._task) if self._path and self._is_game else Roster()
+        self._known = None
+        if base.env.kind == "team_arena":
+            self._known = behaviors.arena_behaviors(_resolved(base.env, "task"))
+        self._roster = read_roster(self._path, self._known) if self._path and self._is_game else Roster()
         section = base.get("behaviors") or {}
-        self._own = behaviors.from_file(_plain(section) if OmegaConf.is_config(section) else section)
+        self._own = behaviors.from_file(
+            OmegaConf.to_container(section) if OmegaConf.is_config(section) else section
+        )
         self._typed = behaviors.from_command(
             list(filter(is_own, overrides)), [*self._roster.listed, *self._own]
         )
@@ -116,17 +121,26 @@ class _Composition:
                 f"behaviors is set, but {self._task} has only one behaviour. It needs env=unity, or a game of "
                 "the arena such as env=arena/hide_and_seek."
             )
+        for name in self._own:
+            if self._known and name not in (*self._known, ANY_BEHAVIOR):
+                raise VisencError(f"{self._task} has no behaviour '{name}'. {suggest(name, self._known)}")
         if (wanted := self._base.env.get("behavior")) is not None:
             name = split_name(str(wanted))[0]
             if unused := [other for other in self._typed if other not in (name, ANY_BEHAVIOR)]:
                 raise VisencError(
                     f"behaviors.{unused[0]} is set, but env.behavior says that only {name} is trained. Drop one."
                 )
-            return self._alone(name, self._own.get(name, self._own.get(ANY_BEHAVIOR, [])))
+            return self._alone(name)
         names = self._names()
         if len(names) > 1 or names == [ANY_BEHAVIOR]:
             return self._together(names)
-        return self._alone(names[0], self._own.get(names[0], [])) if names else self._alone(None, [])
+        return self._alone(names[0] if names else None)
+
+    def _own_of(self, name: str | None) -> list[str]:
+        """One that has no entry of its own takes that of `ANY_BEHAVIOR`."""
+        return self._own.get(
+            name or "", [] if name in self._roster.listed else self._own.get(ANY_BEHAVIOR, [])
+        )
 
     def _names(self) -> list[str]:
         """Those that are trained, with `ANY_BEHAVIOR` last. Empty if the game is left to say which one it is."""
@@ -134,6 +148,8 @@ class _Composition:
         names = list(dict.fromkeys([*roster.listed, *self._own]))
         if roster.has_defaults and names and (len(names) > 1 or not roster.listed):
             names = list(dict.fromkeys([*names, *roster.watched, ANY_BEHAVIOR]))
+        if self._known and ANY_BEHAVIOR in names:
+            names = list(dict.fromkeys(name for name in [*names, *self._known] if name != ANY_BEHAVIOR))
         others = self._base.env.get("others")
         driven = [str(name) for name in others] if isinstance(others, DictConfig) else []
         # A driver for one team leaves no doubt about the others only if the user has named the behaviour.
@@ -144,10 +160,10 @@ class _Composition:
             )
         return sorted(names, key=lambda name: name == ANY_BEHAVIOR)
 
-    def _alone(self, name: str | None, own: list[str]) -> DictConfig:
-        translation = self._translate(name, own, None)
+    def _alone(self, name: str | None) -> DictConfig:
+        translation = self._translate(name, None)
         self._refuse_keys({name: translation})
-        config = self._compose(name, self._shared, own, translation)
+        config = self._compose(name, self._shared, translation)
         with open_dict(config):
             config.behaviors = {}
         if name is not None and config.env.behavior is None:
@@ -160,7 +176,7 @@ class _Composition:
         translations, faults = {}, {}
         for name in names:
             try:
-                translations[name] = self._translate(name, self._own.get(name, []), names)
+                translations[name] = self._translate(name, names)
             except VisencError as fault:
                 faults[name] = fault
         behaviors.raise_faults(faults, names)
@@ -194,7 +210,7 @@ class _Composition:
             shared = self._shared
             while name not in configs:
                 try:
-                    configs[name] = self._compose(name, shared, self._own.get(name, []), translation)
+                    configs[name] = self._compose(name, shared, translation)
                 except ConfigCompositionException as error:
                     key = unknown_key(error)
                     if key is None or isinstance(error, UnknownOwnKeyError) or key not in map(key_of, shared):
@@ -206,15 +222,16 @@ class _Composition:
             configs[name].env.behavior = layer.literal(name)  # for settings that refer to it
         return configs
 
-    def _translate(self, name: str | None, own: list[str], among: list[str] | None) -> Translation | None:
+    def _translate(self, name: str | None, among: list[str] | None) -> Translation | None:
         if self._path is None:
             return None
+        own = self._own_of(name)
         given, trainer = set(map(key_of, [*self._shared, *own])), None
         if picked := [override for override in own if key_of(override) == "trainer"]:
             trainer = str(self._load(picked).trainer.kind)
         elif "trainer" in given:
             trainer = str(self._base.trainer.kind)
-        translation = translate(self._path, name, self._task, trainer, among)
+        translation = translate(self._path, name, None if self._roster.listed else self._task, trainer, among)
         if self._task is not None:
             layer.leave_out_unity(translation, self._base.env)
         encoder = translation.settings.get("encoder")
@@ -225,9 +242,8 @@ class _Composition:
             translation.of_behavior.add(key)
         return translation
 
-    def _compose(
-        self, name: str | None, shared: list[str], own: list[str], translation: Translation | None
-    ) -> DictConfig:
+    def _compose(self, name: str | None, shared: list[str], translation: Translation | None) -> DictConfig:
+        own = self._own_of(name)
         given = set(map(key_of, [*shared, *own]))
         overrides = [*(layer.choices(translation, given) if translation else ()), *shared, *own]
         try:
@@ -254,10 +270,6 @@ class _Composition:
             for key in (key for key in map(key_of, self._in_file.get(name, ())) if key in given):
                 if key not in map(key_of, self._typed.get(name, ())):
                     _tell_once(f"{name} keeps its own {key}. To change that, set behaviors.{name}.{key}.")
-
-
-def _plain(node: Any) -> Any:
-    return OmegaConf.to_container(node)
 
 
 def _resolved(config: DictConfig, key: str) -> Any:

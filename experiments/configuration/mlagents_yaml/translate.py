@@ -1,7 +1,7 @@
 """From a trainer YAML to our settings, with an account of every key that does not become one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,17 +51,18 @@ class Roster:
     has_defaults: bool = False  # for those that it does not list
 
 
-def read_roster(path: Path, task: str | None) -> Roster:
-    """The file's behaviours. An entry that is for the arena's `task` as a whole is not one."""
+def read_roster(path: Path, known: Collection[str] | None) -> Roster:
+    """The file's behaviours. Where the game's own are `known`, only those count."""
     top, _ = read_document(path)
     try:
         behaviors, shared, flat_default = _take_behaviors(top)
-        if _for_whole_task(behaviors, task):
-            return Roster()
         watched = watched_behaviors(top.get("environment_parameters"))
     except VisencError as error:
         raise VisencError(f"{path}: {error}") from None
-    return Roster(list(behaviors), watched, shared is not None or flat_default is not None)
+    listed, watched = ([n for n in names if known is None or n in known] for names in (behaviors, watched))
+    if behaviors and not listed:  # then one entry may be for the task as a whole
+        return Roster()
+    return Roster(listed, watched, shared is not None or flat_default is not None)
 
 
 def translate(
@@ -71,7 +72,7 @@ def translate(
     trainer: str | None = None,
     among: Sequence[str] | None = None,
 ) -> Translation:
-    """Read one behaviour of the file: the user's `behavior`, or outside Unity the one that is named like `task`.
+    """Read one behaviour of the file: `behavior`, or given a `task` the only one or the one that is named like it.
 
     `trainer` is the kind that the command line asks for. `among` lists all that are trained, if there are several.
     """
@@ -106,21 +107,15 @@ def _take_behaviors(top: Tree) -> tuple[Tree, Any, Any]:
     return behaviors, shared, flat_default
 
 
-def _for_whole_task(behaviors: Tree, task: str | None) -> str | None:
-    """Outside Unity, the file's only entry, or the one that is named like `task`."""
-    if task is None:
-        return None
-    return next((name for name in behaviors if len(behaviors) == 1 or _letters(name) == _letters(task)), None)
-
-
 def _pick(
     top: Tree, wanted: str | None, task: str | None, alone: bool, result: Translation
 ) -> tuple[str | None, Tree]:
     """Takes the behaviours out of `top`, and returns the chosen one's name and its settings in today's form."""
     behaviors, shared, flat_default = _take_behaviors(top)
     name = wanted.partition("?team=")[0] if wanted and wanted not in behaviors else wanted or None
-    if name not in behaviors:
-        name = _for_whole_task(behaviors, task) or name
+    if task is not None and behaviors:
+        alike = (other for other in behaviors if len(behaviors) == 1 or _letters(other) == _letters(task))
+        name = next(alike, None)
     if name is None and len(behaviors) > 1:
         how = "env.name" if task else "env.behavior"
         raise VisencError(f"it has several behaviours. Pick one with {how}=NAME: {', '.join(behaviors)}.")
