@@ -5,6 +5,7 @@ import math
 
 from visenc.errors import VisencError
 from visenc.experiments.export.engines import add_engine_flag, engine_named
+from visenc.experiments.runs.folder import RunFolder
 from visenc.targets import extend_import_path
 from visenc.text import user_path
 
@@ -14,7 +15,7 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         "visenc export", description="Write RUN/policy.onnx for Unity, if it acts as the trained policy does."
     )
-    parser.add_argument("run", help="a run folder")
+    parser.add_argument("run", help="a run folder; of several behaviours, each is exported")
     parser.add_argument("--trust", action="store_true", help="let the run name code outside visenc")
     parser.add_argument(
         "--drop-ignored", action="store_true", help="for an agent without the sensors that the arm ignores"
@@ -32,11 +33,19 @@ def main(arguments: list[str]) -> int:
             raise VisencError(f"The config folder {args.config_dir} does not exist.")
         extend_import_path([str(args.config_dir.absolute())])
 
+    for number, folder in enumerate(folders := RunFolder(args.run).policy_folders()):
+        if len(folders) > 1:
+            print("\n" * bool(number) + f"Behaviour {folder.path.name}")
+        _export(folder, args)
+    return 0
+
+
+def _export(folder: RunFolder, args: argparse.Namespace) -> None:
     from visenc.experiments.cli.printing import print_table
     from visenc.experiments.export.exporter import export_run
     from visenc.experiments.export.game_cost import AGENTS
 
-    export = export_run(args.run, args.trust, args.drop_ignored, args.engine)
+    export = export_run(folder.path, args.trust, args.drop_ignored, args.engine)
     print("The agent in Unity must have exactly these sensors, and their names must sort in this order:")
     for index, sensor in enumerate(export.on_agent):
         ignored = ", ignored, but it holds its place" * (sensor not in export.read)
@@ -68,4 +77,3 @@ def main(arguments: list[str]) -> int:
     print(f"Wrote {export.path}. It has not been loaded in Unity;")
     script = f"a script for {engine_named(args.engine).title} (see --engine)"
     print(f"{export.path.parent / 'export'} holds {script} and data that repeat this check there.")
-    return 0

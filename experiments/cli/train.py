@@ -90,4 +90,8 @@ def _train_one(composer: Composer, overrides: list[str]) -> int:
     elif error := composer.hydra.run(composer.config_name, job, overrides).return_value:
         raise error
     print(f"Run folder: {folder.path}")
+    for part in folder.behavior_folders():
+        print(
+            f"  curves, score and {'model' if part.model_file.exists() else 'weights'} of a behaviour: {part.path}"
+        )
     return 0

@@ -23,7 +23,7 @@ from visenc.experiments.export.game_cost import game_cost
 from visenc.experiments.export.graph import is_clearing, to_onnx
 from visenc.experiments.export.keeping import cases_file, set_aside
 from visenc.experiments.export.parity import Agreement, Parity
-from visenc.experiments.inference.environments import open_env
+from visenc.experiments.inference.environments import open_scored_env
 from visenc.experiments.inference.evaluation import PolicyController
 from visenc.experiments.inference.recording import Recorder, Recording, load_recording, record
 from visenc.experiments.inference.trained import TrainedRun, load_run, refuse_foreign_env
@@ -168,13 +168,13 @@ def _real_observations(folder: RunFolder, trained: TrainedRun, trust: bool) -> R
         return load_recording(folder.recording_file, policy.sensors, policy.actions)
     if not trust:
         refuse_foreign_env(config, folder.path)
-    with open_env(config.env, config.eval.split, config.eval.seed) as env:
+    with open_scored_env(config, trust=trust) as env:
         return record(env, Recorder(PolicyController(trained.actor(), False, config.seed), policy.actions))
 
 
 def record_game_cost(folder: RunFolder) -> None:
     """Store the model's size and latency for a study's report. The run is trusted: this process trained it."""
-    trained = load_run(folder.path, trust=True)
+    trained = load_run(folder.first_policy_folder().path, trust=True)
     model = to_onnx(trained.policy, trained.policy.sensors or trained.env_spec.sensors)
     write_json(folder.game_cost_file, game_cost(model, read_interface(model)))
 

@@ -14,7 +14,7 @@ from visenc.experiments.envs.unity.demo import Demo, read_demo
 from visenc.experiments.export.controller import OnnxController
 from visenc.experiments.export.health import HealthWatch
 from visenc.experiments.hardware import limit_threads
-from visenc.experiments.inference.environments import check_fit, open_env
+from visenc.experiments.inference.environments import check_fit, open_scored_env
 from visenc.experiments.inference.evaluation import evaluate
 from visenc.experiments.inference.scores import caveats, intervals
 from visenc.experiments.inference.trained import TrainedRun
@@ -23,11 +23,13 @@ from visenc.experiments.runs.config import RunConfig
 Model = TrainedRun | onnx.ModelProto
 
 
-def score_in_env(model: Model, config: RunConfig, expected_agents: int | None = None) -> dict[str, Any]:
+def score_in_env(
+    model: Model, config: RunConfig, expected_agents: int | None = None, trust: bool = False
+) -> dict[str, Any]:
     """The held-out score as a run records it, with 95% intervals over episodes, and `flags`."""
     with (
         limit_threads(config.threads, kernels=config.env.built_in),
-        open_env(config.env, config.eval.split, config.eval.seed) as env,
+        open_scored_env(config, trust=trust) as env,
         _watched(model, env.spec, config, env.identify) as watch,
     ):
         score = evaluate(env, watch, config.eval, expected_agents)

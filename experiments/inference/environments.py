@@ -1,13 +1,22 @@
 """Environments as training opens them: able to hand their other behaviours to trained runs."""
 
+from collections.abc import Callable
+from functools import partial
+
 from visenc.errors import VisencError
 from visenc.experiments.envs.config import EnvConfig
 from visenc.experiments.envs.controllers import Controller
+from visenc.experiments.envs.drivers import Drivers, make_driver
+from visenc.experiments.envs.game import Game
 from visenc.experiments.envs.interface import Env, EnvSpec, Split
-from visenc.experiments.envs.make import make_env
+from visenc.experiments.envs.make import make_env, make_game
+from visenc.experiments.envs.one_behavior import OneBehavior
+from visenc.experiments.envs.settings import GameSettings, split_name
 from visenc.experiments.inference.arms import can_feed
 from visenc.experiments.inference.evaluation import PolicyController
 from visenc.experiments.inference.trained import TrainedRun, load_run
+from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.folder import RunFolder
 from visenc.text import user_path
 
 
@@ -16,9 +25,63 @@ def open_env(config: EnvConfig, split: Split, seed: int) -> Env:
     return make_env(config, split, seed, _open_run)
 
 
-def _open_run(path: str, spec: EnvSpec, seed: int) -> Controller:
+def open_driver(game: Game, name: str, choice: str, seed: int, trust: bool = False) -> Controller:
+    """`make_driver`, where `choice` may be a trained run's folder."""
+    return make_driver(game, name, choice, seed, partial(_open_run, trust=trust))
+
+
+def play_until(game: Game, drivers: Drivers, done: Callable[[], bool], most_steps: int) -> None:
+    """Reset `game`, and let `drivers` play all of it until it is `done`, or for `most_steps` time steps."""
+    timesteps = game.reset(drivers.sink)
+    for _ in range(most_steps):
+        if done():
+            return
+        timesteps = game.step(drivers.act(timesteps), drivers.sink)
+
+
+def open_scored_env(config: RunConfig, seed: int | None = None, trust: bool = False) -> Env:
+    """The held-out worlds on which a run is scored; with a `seed`, others of the same split.
+
+    In a game, the run's other behaviours play their final policies, which need `trust` if they have code of their own.
+    But a return against oneself says nothing, so under self-play the opponents are `env.others`, or else random.
+    """
+    env, split, seed = config.env, config.eval.split, config.eval.seed if seed is None else seed
+    if not (config.trains_several and isinstance(env, GameSettings)):
+        return open_env(env, split, seed)
+    game, folder = make_game(env, split, seed), RunFolder.of(config)
+    whole = RunFolder(folder.path.resolve().parent.parent) if config.behaviors and env.behavior else folder
+    order = [env.behavior] if env.behavior else [*config.behaviors]
+
+    def ours() -> str | None:
+        names = sorted(filter(env.chooses, game.specs), key=lambda name: split_name(name)[1] or 0)
+        listed = (name for wanted in order for name in names if wanted in (name, split_name(name)[0]))
+        return next(listed if order else iter(names), None)
+
+    def driver(name: str) -> Controller:
+        behavior, team = split_name(name)
+        is_rival = config.self_play and team != split_name(ours() or name)[1]
+        is_named = isinstance(env.others, dict) and env.driver(name)
+        if config.behaviors and not (is_rival or is_named) and whole.behavior(behavior).checkpoint_files():
+            return open_driver(game, name, str(whole.behavior(behavior).path), seed + 1, trust)
+        return open_driver(game, name, env.driver(name) or "random", seed + 1)
+
     try:
-        run = load_run(user_path(path))
+        if ours() is None:
+            play_until(game, Drivers(driver), lambda: ours() is not None, config.eval.max_episode_steps)
+        if (name := ours()) is None:
+            raise VisencError(
+                f"No agent of '{order[0] if order else env.chosen}' decided within eval.max_episode_steps, "
+                f"so there is no score. The game had: {', '.join(game.specs)}."
+            )
+        return OneBehavior(game, name, Drivers(driver))
+    except BaseException:
+        game.close()
+        raise
+
+
+def _open_run(path: str, spec: EnvSpec, seed: int, trust: bool = False) -> Controller:
+    try:
+        run = load_run(user_path(path), trust)
     except VisencError as error:
         raise VisencError(
             f"env.others takes zeros, random or a run with visenc's own encoders. {error}"

@@ -53,6 +53,10 @@ def load_run(
     """Rebuild the policy from the last whole checkpoint. Code from outside visenc needs `trust`."""
     folder = RunFolder(user_path(path))
     config = folder.config()
+    if parts := [str(part.path) for part in folder.behavior_folders()]:
+        raise VisencError(
+            f"{folder.path} trains several behaviours. Name the folder of one: {', '.join(parts)}."
+        )
     state = checkpoint.load_latest(folder.checkpoints, warn)
     if state is None:
         raise VisencError(f"{folder.path} has no checkpoint yet.")

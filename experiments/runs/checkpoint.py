@@ -103,11 +103,11 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> State | None:
     return None
 
 
-def stored_env_spec(folder: Path) -> State | None:
-    """The `env_spec` of the newest whole checkpoint, which says in what form the run read its sensors."""
+def peek(folder: Path) -> State:
+    """The newest whole checkpoint, or an empty one, for building a run before it is resumed."""
     with suppress(VisencError):  # resuming names the damage
-        return (load_latest(folder, lambda _: None) or {}).get("env_spec")
-    return None
+        return load_latest(folder, lambda _: None) or {}
+    return {}
 
 
 def _load(path: Path) -> State:

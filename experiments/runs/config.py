@@ -314,11 +314,6 @@ class RunConfig(Settings):
                 f"{what} needs a game with teams or behaviours, and {self.env.name} has one kind of agent. Use "
                 f"env=unity or a game such as env=arena/soccer{', or add self_play=none' * bool(self.self_play)}."
             )
-        if self.self_play and self.env.team is not None:
-            raise ValueError(
-                f"Self-play needs two teams, but env.team={self.env.team} picks one. Add env.team=null, or to train "
-                "that team against env.others, self_play=none."
-            )
         if self.trainer.overlaps:
             raise ValueError(f"{what} cannot overlap its updates. Add trainer.overlap=false.")
         if self.arm.teacher and self.arm.teacher.method == "distill":

@@ -118,6 +118,15 @@ class RunFolder:
         """Those of the behaviours that have begun to train. Empty for a run of one behaviour."""
         return find_runs(self.path / BEHAVIORS_FOLDER)
 
+    def policy_folders(self) -> list["RunFolder"]:
+        """One for each policy that the run trains: its behaviours' folders, or else its own."""
+        return self.behavior_folders() or [self]
+
+    def first_policy_folder(self) -> "RunFolder":
+        """That of the policy which this folder's result is about."""
+        names = (self.sound_result() or {}).get("behaviors")
+        return self.behavior(next(iter(names))) if names else self
+
     def is_run(self) -> bool:
         """Whether a run has begun here, whatever state its files are in."""
         return self.path.is_dir() and _are_a_runs([entry.name for entry in self.path.glob("*")])
@@ -261,7 +270,7 @@ class RunFolder:
             if (self.check(config) or {}).get("status") == "finished":
                 raise VisencError(f"Another process has just finished {self.path}. Repeat the command.")
             damage.clear_leftovers(self.path.rglob(f"*{files.PARTIAL}"))
-            self._write_config(config)
+            self.write_config(config)
             yield
         finally:
             lock.release()
@@ -272,7 +281,7 @@ class RunFolder:
         if not (stored and self._result_of(stored)) and self._result_of(config):
             if stored:
                 damage.set_aside(self.config_file)
-            self._write_config(config)
+            self.write_config(config)
             warn(f"{self.config_file} was damaged, edited or missing, and has been written anew.")
 
     def set_damage_aside(self, config: RunConfig, warn: Callable[[str], None]) -> None:
@@ -334,7 +343,8 @@ class RunFolder:
     def _provenance(self) -> dict[str, Any]:
         return damage.read_record(self.provenance_file, damage.Provenance, _SCORE_STANDS)
 
-    def _write_config(self, config: RunConfig) -> None:
+    def write_config(self, config: RunConfig) -> None:
+        """Store the settings, and keep a damaged file of them under another name."""
         if self.config_file.exists() and self.sound_config() is None:
             damage.set_aside(self.config_file)
         # The folder's own path is left out, so that it can be moved and shared.

@@ -58,7 +58,7 @@ class Progress(Watcher):
         self._prefix, self._describe, self._bar = prefix, describe, bar
         self._console = console or plain_console()
         self._live: Live | None = None
-        self._recent: deque[Mapping[str, Any]] = deque(maxlen=_RECENT_ROLLOUTS)
+        self._recent: dict[str, deque[Mapping[str, Any]]] = {}  # by behaviour, where a run has several
         self._title = ""
         self._shown = 0.0
 
@@ -75,7 +75,7 @@ class Progress(Watcher):
             self._live.start()
 
     def updated(self, metrics: Mapping[str, Any]) -> None:
-        self._recent.append(metrics)
+        self._recent.setdefault(metrics.get("behavior", ""), deque(maxlen=_RECENT_ROLLOUTS)).append(metrics)
         if time.monotonic() - self._shown < (_REDRAW_SECONDS if self._live else _LINE_SECONDS):
             return
         self._shown = time.monotonic()
@@ -92,7 +92,11 @@ class Progress(Watcher):
         if self._live:
             self._live.stop()
         spent = f"{result['steps']:,} steps in {result['train_seconds']:.1f} s"
-        if result["status"] == "finished":
+        if result["status"] == "finished" and "behaviors" in result:
+            for name, own in result["behaviors"].items():
+                score = f"held-out {score_text(own['eval'])}" if own["eval"] else "no score"
+                self._console.print(f"{self._title}: {name}: {score}; {own['steps']:,} steps")
+        elif result["status"] == "finished":
             speed = f"{result['steps_per_second']:,.0f} steps/s, {_split(result)}"
             self._console.print(f"{self._title}: held-out {score_text(result['eval'])}; {spent} ({speed})")
         else:
@@ -100,12 +104,14 @@ class Progress(Watcher):
 
     def _status(self, metrics: Mapping[str, Any]) -> str:
         progress, seconds = metrics["progress"], metrics["seconds"]
-        count = sum(row["episodes"] for row in self._recent)
-        total = sum(row["episodes"] * row.get("return_mean", 0.0) for row in self._recent)
+        recent = self._recent[behavior := metrics.get("behavior", "")]
+        count = sum(row["episodes"] for row in recent)
+        total = sum(row["episodes"] * row.get("return_mean", 0.0) for row in recent)
         score = f"return {total / count:.3f}" if count else "no episode ended lately"
+        score += f", Elo {metrics['elo']:.0f}" if "elo" in metrics else ""
         left = timedelta(seconds=round(seconds * (1 - progress) / progress))
         speed = f"{metrics['steps'] / seconds:,.0f} steps/s"
-        return f"{progress:.0%} | {score} | {speed} | {_split(metrics)} | {left} left"
+        return f"{behavior} {progress:.0%} | {score} | {speed} | {_split(metrics)} | {left} left".lstrip()
 
 
 def _split(spent: Mapping[str, Any]) -> str:

@@ -23,20 +23,28 @@ def run_and_export(config: RunConfig, watchers: Sequence[Watcher]) -> Result:
 
 def run_and_export_seeds(jobs: Sequence[Job]) -> list[RunOutcome]:
     """`run_seeds`, then the export of each Unity run that finished."""
-    folders = [RunFolder.of(job.config) for job in jobs]
-    exported_from = [f.checkpoint_files()[-1:] if f.model_file.exists() else None for f in folders]
+    exported_from = {
+        folder.path: folder.checkpoint_files()[-1:]
+        for job in jobs
+        for folder in RunFolder.of(job.config).policy_folders()
+        if folder.model_file.exists()
+    }
     outcomes = run_seeds(jobs)
     for number, job in enumerate(jobs):
-        if not isinstance(outcomes[number], Exception):
-            try:
-                _export(job, exported_from[number] not in (None, folders[number].checkpoint_files()[-1:]))
-            except Exception as error:
-                outcomes[number] = error
+        try:
+            for folder in (
+                () if isinstance(outcomes[number], Exception) else RunFolder.of(job.config).policy_folders()
+            ):
+                _export(
+                    job, folder, exported_from.get(folder.path) not in (None, folder.checkpoint_files()[-1:])
+                )
+        except Exception as error:
+            outcomes[number] = error
     return outcomes
 
 
-def _export(job: Job, outdated: bool) -> None:
-    (config, watchers), folder, warnings = job, RunFolder.of(job.config), []
+def _export(job: Job, folder: RunFolder, outdated: bool) -> None:
+    (config, watchers), warnings = job, []
     if outdated:
         kept = set_aside(folder, "unfinished")
         warnings.append(f"The model that was exported before this run finished is now {kept.name}.")
@@ -51,7 +59,7 @@ def _export(job: Job, outdated: bool) -> None:
     for warning in warnings:
         folder.log(f"Warning: {warning}")
         for watcher in watchers:
-            watcher.warned(warning)
+            watcher.warned(f"{folder.path.name}: {warning}" if config.behaviors else warning)
 
 
 def record_game_costs(runs: Sequence[RunConfig]) -> None:

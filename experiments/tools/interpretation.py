@@ -18,7 +18,7 @@ from visenc.encoders.weights import architecture_only
 from visenc.errors import VisencError, suggest
 from visenc.experiments.envs.interface import Array
 from visenc.experiments.envs.pictures import as_levels
-from visenc.experiments.inference.environments import open_env
+from visenc.experiments.inference.environments import open_scored_env
 from visenc.experiments.inference.evaluation import PolicyController
 from visenc.experiments.inference.recording import Recorder, Recording, record
 from visenc.experiments.inference.trained import TrainedRun, load_run, refuse_foreign_env
@@ -159,7 +159,7 @@ def _play(
         refuse_foreign_env(config, Path(str(config.run_dir)))
     controller = PolicyController(trained.actor(), config.eval.deterministic, config.seed)
     sensors = tuple(dict.fromkeys(trained.policy.sensors + more))
-    with open_env(config.env, config.eval.split, config.eval.seed) as env:
+    with open_scored_env(config) as env:
         return record(env, Recorder(controller, env.spec.actions, sensors, agents, decisions))
 
 

@@ -44,9 +44,9 @@ def rescore(
         return score_on_demo(model, demo, config)
     own = (folder.result() or {}).get("eval") if stored else None
     if not own:
-        return score_in_env(model, config)
+        return score_in_env(model, config, trust=trust)
     changed = _changes_to_the_task(folder.config(), config)
-    return _beside(score_in_env(model, config, None if changed else own.get("agents")), own, changed)
+    return _beside(score_in_env(model, config, None if changed else own.get("agents"), trust), own, changed)
 
 
 def _changes_to_the_task(stored: RunConfig, config: RunConfig) -> list[str]:

@@ -16,6 +16,7 @@ from visenc.experiments.runs.folder import Result, RunFolder
 from visenc.experiments.runs.resuming import finished_result
 from visenc.experiments.runs.watchers import Watcher
 from visenc.experiments.training.aids.teacher import untrained_teacher
+from visenc.experiments.training.game_session import open_session
 from visenc.experiments.training.runners.resident import SharedClock
 from visenc.experiments.training.session import DeviceMemoryError, RunSession, explaining_memory
 from visenc.experiments.training.setup import Setup, prepare
@@ -119,7 +120,7 @@ class _Group:
             self._each(lambda session: session.begin(size))
             while any(map(_has_budget, self._live.values())):
                 self._each(lambda session: session.runner.launch(), _has_budget)
-                self._each(RunSession.iterate, _has_budget)
+                self._each(lambda session: session.iterate(), _has_budget)
             for number, session in list(self._live.items()):
                 with self._failing_alone(number):
                     self._outcomes[number] = session.finish()
@@ -147,7 +148,7 @@ class _Group:
             if device != default:
                 config = config.model_copy(update={"device": str(device)})
             with self._failing_alone(number):
-                self._live[number] = RunSession(config, watchers, clock)
+                self._live[number] = open_session(config, watchers, clock)
                 if not can_group(setup := self._live[number].setup):
                     break
                 placed[device] += 1

@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from itertools import pairwise
@@ -12,19 +12,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from visenc.errors import DivergenceError, VisencError
-from visenc.experiments.envs.interface import Env, EnvSpec
-from visenc.experiments.hardware import in_float32, is_out_of_memory
-from visenc.experiments.inference.actor import Actor
+from visenc.experiments.envs.interface import EnvSpec
+from visenc.experiments.hardware import is_out_of_memory
 from visenc.experiments.inference.arms import as_first_read
-from visenc.experiments.inference.clips import record_episode, to_gif
 from visenc.experiments.inference.environments import open_env
-from visenc.experiments.inference.evaluation import PolicyController, evaluate
-from visenc.experiments.inference.recording import Recorder, save_recording
-from visenc.experiments.inference.scores import caveats
 from visenc.experiments.runs import checkpoint
 from visenc.experiments.runs.builds import build_digest
 from visenc.experiments.runs.config import RunConfig
-from visenc.experiments.runs.files import write_json, write_whole
+from visenc.experiments.runs.files import write_json
 from visenc.experiments.runs.folder import Result, RunFolder, blank_result, explain
 from visenc.experiments.runs.migration import upgrade
 from visenc.experiments.runs.provenance import THEN, history, provenance, that_trained
@@ -33,8 +28,10 @@ from visenc.experiments.runs.trackers import trackers
 from visenc.experiments.runs.watchers import Watcher
 from visenc.experiments.training.algorithms.collapse import CollapseWatch
 from visenc.experiments.training.budget import Spent
+from visenc.experiments.training.final_score import final_score
 from visenc.experiments.training.runners.make import make_runner
 from visenc.experiments.training.runners.resident import SharedClock
+from visenc.experiments.training.runners.runner import Runner
 from visenc.experiments.training.setup import prepare
 
 _SLOW_SIMULATION = 0.6  # share of the time
@@ -69,18 +66,13 @@ class RunSession:
 
     def __init__(self, config: RunConfig, watchers: Sequence[Watcher], clock: SharedClock) -> None:
         """Builds the run and takes its folder. `clock` is shared by the seeds that train at once."""
-        self._folder = folder = RunFolder.of(config)
+        self._config, self._folder = config, (folder := RunFolder.of(config))
         # An environment that cannot be restored must not replay the same worlds after each resume.
         seed = (config.seed + 7919 * (folder.check(config) or {}).get("steps", 0)) % 2**31
         self._sources = source_digests(config)  # before that code runs, and fills its caches
         with ExitStack() as held:
-            env = held.enter_context(open_env(config.env, "train", seed))
-            if stored := checkpoint.stored_env_spec(folder.checkpoints):
-                env.spec = as_first_read(env.spec, TypeAdapter(EnvSpec).validate_python(stored))
-            self.setup = prepare(config, env)
-            held.enter_context(folder.claim(config))
-            self.runner = make_runner(self.setup, env, clock)
-            self._watchers = [*watchers, *trackers(config.logger, self._warn)]
+            self._build(held, seed, clock)
+            self._watchers = [*watchers, *self._trackers()]
             self._held = held.pop_all()
         self._unsaved: checkpoint.State | None = None
         self._saved, self._saved_at = Spent(), 0.0
@@ -88,11 +80,33 @@ class RunSession:
         self._sessions: list[dict[str, Any]] = []  # this one last
         self._owner = {"fingerprint": config.fingerprint(), "seed": config.seed}
         self._result: Result | None = None  # the last that was written, once the run has begun
-        self._collapse = CollapseWatch(config.trainer, self.setup.actor.policy.actions)
+        self._collapse = CollapseWatch(self.setup.config.trainer, self.setup.actor.policy.actions)
+
+    def _build(self, held: ExitStack, seed: int, clock: SharedClock) -> None:
+        """Start the environment and make the runner. The folder is taken only once the settings have proved to work."""
+        config = self._config
+        env = held.enter_context(open_env(config.env, "train", seed))
+        if stored := checkpoint.peek(self._folder.checkpoints).get(
+            "env_spec"
+        ):  # how the run read its sensors
+            env.spec = as_first_read(env.spec, TypeAdapter(EnvSpec).validate_python(stored))
+        self.setup = prepare(config, env)
+        held.enter_context(self._folder.claim(config))
+        self.runner = make_runner(self.setup, env, clock)
+        self._first: Runner = self.runner  # whose records the folder has
+
+    def _trackers(self) -> list[Watcher]:
+        return trackers(self._config.logger, self._warn)
+
+    def _describe(self) -> list[str]:
+        return self.setup.describe()
+
+    def _start(self, state: checkpoint.State | None) -> None:
+        self.runner.start(state and upgrade(state, self._config))
 
     def begin(self, group_size: int) -> None:
         """Start or resume the run. `group_size` counts the seeds that train at once, this one included."""
-        config, folder = self.setup.config, self._folder
+        config, folder = self._config, self._folder
         folder.set_damage_aside(config, self._warn)
         earlier, sessions = folder.result() or {}, folder.sessions()
         state = checkpoint.load_latest(folder.checkpoints, self._warn)
@@ -103,7 +117,7 @@ class RunSession:
                 f"The checkpoints of the first {earlier['steps']:,} steps are gone, so the run starts again."
             )
         self._saved = Spent(**state["spent"]) if state else Spent()
-        description = self.setup.describe()
+        description = self._describe()
         description += [f"trains in a group of {group_size} seeds"] * (group_size > 1)
         description += [f"resumes from step {self._saved.steps:,}"] * bool(state)
         folder.rewind_metrics(self._saved.steps)
@@ -114,7 +128,7 @@ class RunSession:
             watcher.started(config, folder, description)
         for warning in self._changes():
             self._warn(warning)
-        self.runner.start(state and upgrade(state, config))
+        self._start(state)
         for warning in self.setup.backend.warnings:
             self._warn(warning)
             self._sessions[-1]["execution"] = (
@@ -126,32 +140,27 @@ class RunSession:
 
     def iterate(self) -> None:
         """One rollout and its update, recorded."""
-        metrics = self.runner.iterate()
-        self._folder.append_metrics(metrics)
-        self._unsaved = checkpoint.snapshot({**self.runner.state(), "run": self._owner})
-        # At the end too, so that no seed of a group waits unsaved while another is scored.
-        due = time.monotonic() - self._saved_at >= self.setup.config.checkpoint.every_seconds
-        if due or not self.runner.next_rollout():
-            self._save()
-        for watcher in self._watchers:
-            watcher.updated(metrics)
+        self._record(self.runner.iterate())
         for warning in self.runner.warnings + self._advice():
             self._warn(warning)
+
+    def _record(self, metrics: Mapping[str, Any]) -> None:
+        self._folder.append_metrics(metrics)
+        self._keep_state()
+        for watcher in self._watchers:
+            watcher.updated(metrics)
         self._watch_for_collapse([metrics])
 
+    def _keep_state(self) -> None:
+        self._unsaved = checkpoint.snapshot({**self.runner.state(), "run": self._owner})
+        # At the end too, so that no seed of a group waits unsaved while another is scored.
+        due = time.monotonic() - self._saved_at >= self._config.checkpoint.every_seconds
+        if due or not self.runner.next_rollout():
+            self._save()
+
     def finish(self) -> Result:
-        """Score the final policy in float32, as the exported model computes, and let the folder go."""
-        config, trained = self.setup.config, self.setup.actor
-        actor = Actor(trained.policy, trained.device, trained.microbatch_size)
-        self.runner.env.close()
-        with open_env(config.env, config.eval.split, config.eval.seed) as env, in_float32(actor.device):
-            env.spec = as_first_read(env.spec, self.setup.env_spec)
-            score = self._score(env, PolicyController(actor, config.eval.deterministic, config.seed))
-            for warning in env.take_stats().warnings + caveats(score):
-                self._warn(warning)
-            if config.clip:
-                self._record_clip(env, actor)
-        result = self._write_result("finished", eval=score)
+        """Score the final policy, and let the folder go."""
+        result = self._write_result("finished", eval=self._score())
         self._end(result)
         return result
 
@@ -186,7 +195,7 @@ class RunSession:
             )
 
     def _add_session(self, sessions: list[dict[str, Any]], earlier: Result, group_size: int) -> None:
-        config, steps = self.setup.config, self._saved.steps
+        config, steps = self._config, self._saved.steps
         if steps and not sessions:  # their file was lost
             sessions = [{"from_step": 0, "hardware": earlier.get("hardware", "unknown hardware")}]
         # The first release kept these only in the result.
@@ -204,7 +213,7 @@ class RunSession:
 
     def _changes(self) -> Iterator[str]:
         """A warning for each thing that changed between two sessions, and that may change the score."""
-        config = self.setup.config
+        config = self._config
         for before, after in pairwise(that_trained(self._sessions, math.inf)):
             when = f"after step {after['from_step']:,} of this run"
             if before.get("build") and after.get("build") not in (None, before["build"]):
@@ -222,48 +231,38 @@ class RunSession:
             for watcher in self._watchers:
                 watcher.ended(result)
 
-    def _score(self, env: Env, controller: PolicyController) -> dict[str, Any]:
-        config, agents = self.setup.config, self.runner.env.agents_seen
-        if not config.env.exports_to_unity:
-            return evaluate(env, controller, config.eval, agents)
-        # Kept, so that an export can be checked on real observations without the game.
-        recorder = Recorder(controller, env.spec.actions)
-        score = evaluate(env, recorder, config.eval, agents)
-        save_recording(self._folder.recording_file, recorder.recording())
-        return score
-
-    def _record_clip(self, env: Env, actor: Actor) -> None:
-        if any(sensor.kind == "image" or sensor.rays for sensor in env.spec.sensors):
-            config = self.setup.config
-            try:
-                controller = PolicyController(actor, config.eval.deterministic, config.seed)
-                if frames := record_episode(env, controller):
-                    write_whole(self._folder.clip_file, to_gif(frames))
-            except VisencError as error:  # the score is in hand, and matters more
-                self._warn(f"No clip was saved: {error}")
+    def _score(self) -> dict[str, Any]:
+        self.runner.env.close()
+        return final_score(self.setup, self._folder, self.runner.env.agents_seen, self._warn)
 
     def _advice(self) -> list[str]:
-        spent, more = self.runner.spent, self.setup.config.env.more_processes
+        spent, more = self._first.spent, self.setup.config.env.more_processes
         if not more or spent.seconds < 2 or spent.simulate_seconds < _SLOW_SIMULATION * spent.seconds:
             return []
         return [
             f"Most of the time goes on waiting for the game, so a GPU cannot help. More players would: {more}."
         ]
 
-    def _watch_for_collapse(self, rows: Sequence[dict[str, Any]]) -> None:
+    def _watch_for_collapse(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._note_collapse(self._collapse.follow(rows), self._collapse.warning)
+
+    def _note_collapse(self, collapsed: bool, warning: str) -> None:
         """The log keeps the warning. The result keeps it only if the policy does not recover."""
-        warning = self._collapse.warning
-        if self._collapse.follow(rows):
+        if collapsed:
             self._warn(warning)
         elif warning in self._warnings:
             self._warnings.remove(warning)
 
     def _save(self) -> None:
         if state := self._unsaved:
-            spent = Spent(**state["spent"])
-            checkpoint.save(self._folder.checkpoints, state, spent.steps, self.setup.config.checkpoint.keep)
-            self._saved, self._unsaved, self._saved_at = spent, None, time.monotonic()
+            self._write_checkpoint(state)
+            self._saved, self._unsaved, self._saved_at = Spent(**state["spent"]), None, time.monotonic()
             self._write_result("running")
+
+    def _write_checkpoint(self, state: checkpoint.State) -> None:
+        checkpoint.save(
+            self._folder.checkpoints, state, state["spent"]["steps"], self._config.checkpoint.keep
+        )
 
     def _warn(self, warning: str) -> None:
         if warning not in self._warnings:
@@ -273,20 +272,22 @@ class RunSession:
                 watcher.warned(warning)
 
     def _write_result(self, status: str, **more: Any) -> Result:
-        config, spent = self.setup.config, self._saved
-        result = {
+        result = self._facts(self._first, self._config, self._saved, status) | more
+        write_json(self._folder.result_file, result)
+        self._result = result
+        return result
+
+    def _facts(self, runner: Runner, config: RunConfig, spent: Spent, status: str) -> Result:
+        """The result of `runner` once it has `spent` so much, for the folder that has this `config`."""
+        return {
             **blank_result(config),
             "status": status,
             **asdict(spent),
             "train_seconds": spent.seconds,
             "steps_per_second": spent.steps / spent.seconds if spent.seconds else 0.0,
-            "flops": self.setup.budget.flops(spent),
-            **self.setup.facts(),
-            **history(self._sessions, spent.steps),
-            **({"behavior": name} if (name := self.runner.env.behavior) else {}),
+            "flops": runner.setup.budget.flops(spent),
+            **runner.setup.facts(),
+            **history(self._sessions, self._saved.steps),
+            **({"behavior": name} if (name := runner.env.behavior) else {}),
             "warnings": self._warnings,
-            **more,
         }
-        write_json(self._folder.result_file, result)
-        self._result = result
-        return result

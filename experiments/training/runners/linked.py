@@ -29,8 +29,8 @@ class LinkedRunner(Runner):
 
     learner: PolicyLearner[Collector]
 
-    def __init__(self, setup: Setup, env: Env) -> None:
-        super().__init__(setup, env)
+    def __init__(self, setup: Setup, env: Env, seed: int | None = None) -> None:
+        super().__init__(setup, env, seed)
         self._wrapped = env = setup.wrap(env)
         capacity = rollout_capacity(self.rollout_size, env.num_agents)
         collect_with = trainer_class(setup.config).collector

@@ -29,13 +29,15 @@ class Runner(ABC):
 
     learner: PolicyLearner[Any]
 
-    def __init__(self, setup: Setup, env: Env) -> None:
+    def __init__(self, setup: Setup, env: Env, seed: int | None = None) -> None:
+        """`seed` is that of its random streams, if not the run's."""
         self.setup, self.env = setup, env
         self._worlds: Env | ResidentEnv = env  # what a curriculum changes
         self.spent = replace(setup.budget.before)
         self.rollout_size = setup.config.trainer.rollout_size
         self.warnings: list[str] = []
-        self._random = RandomStreams(setup.config.seed, setup.actor.device, setup.config.trainer.overlaps)
+        seed = setup.config.seed if seed is None else seed
+        self._random = RandomStreams(seed, setup.actor.device, setup.config.trainer.overlaps)
         self._ended_agents: Array = np.empty(0, np.int64)  # those that have ended an episode
 
     def start(self, state: Mapping[str, Any] | None = None) -> None:
@@ -74,7 +76,7 @@ class Runner(ABC):
             steps, episodes, update = self._collect_and_learn()
             measures = self._read_measures(update)
         except FloatingPointError as error:
-            raise self._diverged(error) from None
+            raise self.diverged(error) from None
         spent = self.spent
         spent.steps += steps
         spent.updates += update.gradient_steps
@@ -122,7 +124,8 @@ class Runner(ABC):
         self.spent.update_seconds += time.perf_counter() - began
         return dict(zip(update.measures, values, strict=True))
 
-    def _diverged(self, error: FloatingPointError) -> DivergenceError:
+    def diverged(self, error: FloatingPointError) -> DivergenceError:
+        """The error for the user, with what to try."""
         return DivergenceError(
             f"Training diverged after step {self.spent.steps:,}: {error}. Try a lower trainer.learning_rate, "
             "network.normalize=true or smaller rewards."

@@ -1,0 +1,50 @@
+"""Scores a run's final policy on held-out worlds, and keeps a clip, and observations for the export."""
+
+from collections.abc import Callable
+from typing import Any
+
+from visenc.errors import VisencError
+from visenc.experiments.envs.interface import Env
+from visenc.experiments.hardware import in_float32
+from visenc.experiments.inference.actor import Actor
+from visenc.experiments.inference.arms import as_first_read
+from visenc.experiments.inference.clips import record_episode, to_gif
+from visenc.experiments.inference.environments import open_scored_env
+from visenc.experiments.inference.evaluation import PolicyController, evaluate
+from visenc.experiments.inference.recording import Recorder, save_recording
+from visenc.experiments.inference.scores import caveats
+from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.files import write_whole
+from visenc.experiments.runs.folder import RunFolder
+from visenc.experiments.training.setup import Setup
+
+
+def final_score(
+    setup: Setup, folder: RunFolder, agents: int | None, warn: Callable[[str], None]
+) -> dict[str, Any]:
+    """In float32, as the exported model computes. A scene is watched until it has the `agents` that training met."""
+    config, trained = setup.config, setup.actor
+    actor = Actor(trained.policy, trained.device, trained.microbatch_size)
+    with open_scored_env(config, trust=True) as env, in_float32(actor.device):
+        env.spec = as_first_read(env.spec, setup.env_spec)
+        controller = PolicyController(actor, config.eval.deterministic, config.seed)
+        if config.env.exports_to_unity:
+            # Kept, so that an export can be checked on real observations without the game.
+            recorder = Recorder(controller, env.spec.actions)
+            score = evaluate(env, recorder, config.eval, agents)
+            save_recording(folder.recording_file, recorder.recording())
+        else:
+            score = evaluate(env, controller, config.eval, agents)
+        for warning in env.take_stats().warnings + caveats(score):
+            warn(warning)
+        if config.clip and any(sensor.kind == "image" or sensor.rays for sensor in env.spec.sensors):
+            try:
+                _save_clip(env, actor, config, folder)
+            except VisencError as error:  # the score is in hand, and matters more
+                warn(f"No clip was saved: {error}")
+    return score
+
+
+def _save_clip(env: Env, actor: Actor, config: RunConfig, folder: RunFolder) -> None:
+    if frames := record_episode(env, PolicyController(actor, config.eval.deterministic, config.seed)):
+        write_whole(folder.clip_file, to_gif(frames))
