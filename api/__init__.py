@@ -10,10 +10,16 @@ from visenc.errors import VisencError
 from visenc.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from visenc.experiments.api import compare, compose, train
+    from visenc.experiments.api import compare, compose, tournament, train
     from visenc.experiments.inference.clips import episode_gif
     from visenc.experiments.inference.trained import load_policy
-    from visenc.experiments.reporting.results import load_curves, load_study, load_summary, report
+    from visenc.experiments.reporting.results import (
+        load_curves,
+        load_matches,
+        load_study,
+        load_summary,
+        report,
+    )
     from visenc.experiments.tools.interpretation import filters, linear_probe, saliency
 
 __all__ = [
@@ -24,11 +30,13 @@ __all__ = [
     "filters",
     "linear_probe",
     "load_curves",
+    "load_matches",
     "load_policy",
     "load_study",
     "load_summary",
     "report",
     "saliency",
+    "tournament",
     "train",
 ]
 
@@ -39,6 +47,7 @@ __getattr__ = lazy_names(
         "compare": ".experiments.api",
         "episode_gif": ".experiments.inference.clips",
         "load_curves": ".experiments.reporting.results",
+        "load_matches": ".experiments.reporting.results",
         "load_policy": ".experiments.inference.trained",
         "load_study": ".experiments.reporting.results",
         "load_summary": ".experiments.reporting.results",
@@ -46,6 +55,7 @@ __getattr__ = lazy_names(
         "filters": ".experiments.tools.interpretation",
         "linear_probe": ".experiments.tools.interpretation",
         "saliency": ".experiments.tools.interpretation",
+        "tournament": ".experiments.api",
         "train": ".experiments.api",
     },
 )

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from visenc.errors import VisencError
 from visenc.experiments.configuration.composer import Composer, offer_class
@@ -10,6 +11,9 @@ from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.folder import Result, RunFolder
 from visenc.experiments.runs.progress import Progress
 from visenc.experiments.studies.plan import plan_study, with_default_experiment
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def compose(
@@ -60,6 +64,17 @@ def compare(
             f"The report in {plan.folder} leaves these runs out. Call again to retry them.{causes}"
         )
     return plan.folder
+
+
+def tournament(players: Sequence[str | Path], *, games: int = 100, trust: bool = False) -> "pd.DataFrame":
+    """Let runs of one two-team game play each other, in `games` games on each side. `players` are run folders,
+    "random" and "scripted". Returns a row for each against each other, with its shares of the games and its rating."""
+    from visenc.experiments.reporting.game_tables import win_rates
+    from visenc.experiments.studies.tournament import play_runs
+
+    standings = play_runs([players] if isinstance(players, str | Path) else players, games, trust)
+    table = win_rates(standings)
+    return table.assign(rating=[standings.rating(name).value for name in table["contender"]])
 
 
 def _listed(overrides: Sequence[str]) -> list[str]:

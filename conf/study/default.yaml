@@ -17,3 +17,8 @@ tuning:
   space:
     - trainer.learning_rate=1e-4,3e-4,1e-3,3e-3
     - trainer.beta=0.001,0.01,0.03
+
+# Runs that train both sides of a game are judged by playing each other. See docs/tournaments.md.
+tournament:
+  games: 32  # of each pairing, on each side; rounded up to the same number for each world
+  opponents: 10  # the most other policies that one meets, besides the random and scripted players

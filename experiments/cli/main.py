@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "write a study's report again",
     "status": "show the state of each run of a study",
     "evaluate": "score a run or an ML-Agents ONNX model",
+    "tournament": "let runs of a two-team game play each other",
     "export": "write a run's policy.onnx for Unity, and check it",
     "inspect": "show what the agent sees in an environment or a .demo recording",
     "bench": "find where a run's time goes, and how long its budget will take",

@@ -4,10 +4,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from visenc.experiments.reporting.game_tables import win_tables
 from visenc.experiments.reporting.report import write_report
 from visenc.experiments.reporting.tables import across_table, baseline_lines, notes, task_table
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.studies.analysis.records import Run
+from visenc.experiments.studies.analysis.standings import Standings
 from visenc.experiments.studies.analysis.study import Study
 
 
@@ -17,6 +19,13 @@ def print_table(rows: Sequence[Sequence[str]], left: int = 1) -> None:
     for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
         cells = [cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row)]
         print("  ".join(cells).rstrip())
+
+
+def print_win_tables(standings: Standings) -> None:
+    """Print who won how often against whom."""
+    for title, table in win_tables(standings).items():
+        print(f"\n{title}")
+        print_table(table)
 
 
 def print_states(runs: Sequence[Run]) -> None:
@@ -39,6 +48,9 @@ def report_and_print(study: Study) -> bool:
     for task in study.tasks:
         print(f"\n{task.name}: final policies on held-out worlds")
         print_table(task_table(study, task))
+        if task.standings and task.standings.pairings:
+            print_win_tables(task.standings)
+            print(f"\nRatings are on the Elo scale, with {task.standings.anchor} at 0.")
         fresh = [f"Note: {text}" for text in notes(task) if text not in said]
         print(task.verdict, *baseline_lines(study, task), *fresh, sep="\n")
         said |= {finding.text for finding in task.findings if finding.rule == "Damaged file"}

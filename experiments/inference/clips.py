@@ -1,20 +1,24 @@
-"""An episode as a GIF: every sensor and the map, side by side."""
+"""An episode or a match as a GIF: the sensors and the map, side by side."""
 
 import io
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from visenc.errors import VisencError
 from visenc.experiments.envs.controllers import Controller
 from visenc.experiments.envs.interface import Env, fresh_arrays
 from visenc.experiments.envs.pictures import draw_observation
-from visenc.experiments.inference.environments import open_env
+from visenc.experiments.inference.environments import open_scored_env
+from visenc.experiments.inference.match import Match
 from visenc.experiments.inference.trained import load_run, refuse_foreign_env
 from visenc.experiments.runs.files import write_whole
 from visenc.text import user_path
 
 _PANEL_SIZE = 180
+_TITLE_HEIGHT = 24
 _FRAME_MILLISECONDS = 100  # a decision period of 5, in real time
 
 
@@ -39,6 +43,49 @@ def record_episode(env: Env, controller: Controller, max_frames: int = 100) -> l
     return frames
 
 
+def record_match(
+    match: Match, names: Sequence[str], titles: Sequence[str], max_frames: int = 200
+) -> list[Image.Image]:
+    """The first game of the first agent of two full `names`: what each one's controller sees, and the map between."""
+    followed: dict[str, int] = {}
+    views = {name: Image.new("RGB", (0, 0)) for name in names}
+    frames: list[Image.Image] = []
+    first, second = names
+    for timesteps in itertools.islice(match.play(), 100 * max_frames):
+        own = timesteps.get(first)
+        if len(frames) == max_frames or (
+            frames and own and own.endings and followed[first] in own.endings.agents
+        ):
+            break
+        deciding = []
+        for name in names:
+            if (timestep := timesteps.get(name)) and len(timestep.agents):
+                agent = followed.setdefault(name, int(timestep.agents[0]))
+                read = [
+                    s for s in match.side_of(name).game.specs[name].sensors if s.name in timestep.observations
+                ]
+                sight = [sensor for sensor in read if sensor.kind in ("image", "rays")] or read
+                for row in (timestep.agents == agent).nonzero()[0]:
+                    observation = {key: values[row] for key, values in timestep.observations.items()}
+                    views[name] = draw_observation(sight, observation, None, _PANEL_SIZE)
+                    deciding.append(name)
+        if first in deciding and second in followed:
+            world_map = match.side_of(first).game.draw_map(first, followed[first], _PANEL_SIZE)
+            middle = draw_observation((), {}, world_map, _PANEL_SIZE)
+            frames.append(_side_by_side([views[first], middle, views[second]], [titles[0], "", titles[1]]))
+    return frames
+
+
+def _side_by_side(panels: Sequence[Image.Image], titles: Sequence[str]) -> Image.Image:
+    font = ImageFont.load_default(14)
+    widths = [max(p.width, int(font.getlength(title)) + 16) for p, title in zip(panels, titles, strict=True)]
+    sheet = Image.new("RGB", (sum(widths), _TITLE_HEIGHT + max(panel.height for panel in panels)), "white")
+    for panel, title, left in zip(panels, titles, itertools.accumulate(widths, initial=0), strict=False):
+        ImageDraw.Draw(sheet).text((left + 8, 4), title, "black", font)
+        sheet.paste(panel, (left, _TITLE_HEIGHT))
+    return sheet
+
+
 def to_gif(frames: list[Image.Image]) -> bytes:
     """A GIF that loops, and pauses on its last frame."""
     first, *rest = (
@@ -57,7 +104,7 @@ def episode_gif(run: str | Path, world: int = 0, *, trust: bool = False) -> Path
     config = trained.config
     if not trust:
         refuse_foreign_env(config, run)
-    with open_env(config.env, config.eval.split, config.eval.seed + world) as env:
+    with open_scored_env(config, config.eval.seed + world, trust) as env:
         frames = record_episode(env, trained.controller(config), 300)
     if not frames:
         raise VisencError("No agent asked for a decision, so there is nothing to show.")

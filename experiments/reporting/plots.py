@@ -23,6 +23,7 @@ _OTHERS = ("#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 _FLOOR: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 3)), "linewidth": 1}  # the random policy
 _AXES = {"steps": "Steps", "seconds": "Seconds of training", "flops": "FLOPs"}
+_MEASURES = {"return_mean": "Training return", "success_rate": "Training success", "elo": "Self-play Elo"}
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays a name
     "font.size": 10,
@@ -63,6 +64,8 @@ def plot_style(study: Study) -> Iterator[None]:
 def curves_figure(study: Study, task: TaskResults) -> Figure:
     """Training scores by steps, seconds and FLOPs: the median over seeds, in a band from least to most."""
     measures = ["return_mean"] + ["success_rate"] * bool(task.goal and task.goal.measure == "success_rate")
+    measures = ["elo"] if task.has_elo else measures
+    random = None if task.standings else task.random  # which met other opponents than training did
     figure = Figure(figsize=(11, 0.6 + 2.4 * len(measures)), layout="constrained")
     grid = figure.subplots(len(measures), len(_AXES), sharex="col", sharey="row", squeeze=False)
     styles = looks(study)
@@ -72,39 +75,43 @@ def curves_figure(study: Study, task: TaskResults) -> Figure:
         for (axis, label), axes in zip(_AXES.items(), row, strict=True):
             for name, seeds in curves.items():
                 _draw_curve(axes, seeds, axis, measure, styles[name])
-            if task.random and measure in task.random:
-                axes.axhline(task.random[measure], **_FLOOR)
+            if random and measure in random:
+                axes.axhline(random[measure], **_FLOOR)
             axes.set_xlim(left=0)
             axes.set_xlabel(label if measure == measures[-1] else "")
             axes.xaxis.set_major_locator(MaxNLocator(5))
             if axis != "seconds":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        row[0].set_ylabel("Training return" if measure == "return_mean" else "Training success")
+        row[0].set_ylabel(_MEASURES[measure])
     if len(measures) > 1:
         grid[1, 0].set_ylim(0, 1.02)
         grid[1, 0].yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, {name: styles[name] for name in curves}, floor=task.random is not None)
+    _legend(figure, {name: styles[name] for name in curves}, floor=random is not None)
     return figure
 
 
 def scores_figure(study: Study, task: TaskResults) -> Figure:
-    """Every seed's held-out return, and that return against what it cost."""
-    names, styles = [name for name, runs in task.finished.items() if runs], looks(study)
+    """Every seed's held-out return or its rating, and that against what it cost."""
+    board, styles = task.judged, looks(study)
+    names = [name for name, scores in board.returns.items() if len(scores)]
+    measure = "Rating" if task.standings else "Held-out return"
     figure = Figure(figsize=(11, max(3.0, 1.2 + 0.3 * len(names))), layout="constrained")
     seeds, by_seconds, by_flops = figure.subplots(1, 3, width_ratios=(1.4, 1, 1))
     for place, name in enumerate(names):
-        look, returns = styles[name], task.board.returns[name]
+        look, returns = styles[name], board.returns[name]
         spread = np.linspace(-0.2, 0.2, len(returns) + 2)[1:-1]
         dots: dict[str, Any] = {"color": look.colour, "marker": look.marker, "alpha": 0.75, "linewidths": 0}
         seeds.scatter(returns, place + spread, 22, **dots)
         for axes, cost in ((by_seconds, "train_seconds"), (by_flops, "flops")):
-            axes.scatter([run.result[cost] for run in task.finished[name]], returns, 22, **dots)
-    if task.random:
-        seeds.axvline(task.random["return_mean"], **_FLOOR)
-    _draw_intervals(seeds, [statistics.estimate(task.board.sample(name)) for name in names])
+            axes.scatter([run.result[cost] for run in task.judged_runs(name)], returns, 22, **dots)
+    if board.random:
+        seeds.axvline(board.random["return_mean"], **_FLOOR)
+    if task.standings and board.scripted:
+        seeds.axvline(board.scripted["return_mean"], **_FLOOR | {"linestyle": "--"})
+    _draw_intervals(seeds, [statistics.estimate(board.sample(name)) for name in names])
     seeds.set_yticks(range(len(names)), [_shortened(name) for name in names])
-    seeds.set(xlabel="Held-out return of each seed", ylim=(len(names) - 0.4, -0.5))
-    by_seconds.set_ylabel("Held-out return")
+    seeds.set(xlabel=f"{measure} of each seed", ylim=(len(names) - 0.4, -0.5))
+    by_seconds.set_ylabel(measure)
     for axes, axis in ((by_seconds, "seconds"), (by_flops, "flops")):
         axes.set(xlabel=_AXES[axis], xlim=(0, 1.05 * axes.get_xlim()[1]))
     by_flops.xaxis.set_major_locator(MaxNLocator(4))

@@ -12,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from visenc.errors import VisencError
-from visenc.experiments.reporting import plots, tables
+from visenc.experiments.reporting import game_tables, plots, tables
 from visenc.experiments.runs.files import folder_name, write_whole
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.studies.analysis.records import runs_table
@@ -38,6 +38,8 @@ def write_report(study: Study) -> Written:
     runs = runs_table(study.runs).assign(run_dir=[_place(study, run.path) for run in study.runs])
     files[study.folder / "summary.csv"] = tables.to_csv(study.summary)
     files[study.folder / "runs.csv"] = tables.to_csv(runs)
+    if len(matches := game_tables.matches_table(study)):
+        files[study.folder / "matches.csv"] = tables.to_csv(matches)
     files[study.folder / "summary.tex"] = tables.to_latex(study)
     files[study.report_file] = page = _page(study, files)
     foreign = {path for path in files if not study.commands and _is_foreign(path)}
@@ -90,9 +92,14 @@ def _page(study: Study, files: dict[Path, bytes | str]) -> str:
         section["baselines"] = tables.baseline_lines(study, task)
         if any(task.finished.values()):
             section["curves"] = figure(f"{name}-curves", partial(plots.curves_figure, study, task))
+        if any(map(len, task.judged.returns.values())):
             section["scores"] = figure(f"{name}-scores", partial(plots.scores_figure, study, task))
         section["views"] = [_embedded(path.read_bytes(), "png") for path in _views(study, task)]
-        for contender, own in task.finished.items():
+        if task.standings:
+            section["wins"] = game_tables.win_tables(task.standings)
+            if (clip := task.standings.clip) and (room := room - clip.stat().st_size) >= 0:
+                section["match"] = _embedded(clip.read_bytes(), "gif")
+        for contender, own in () if "match" in section else task.finished.items():
             clip = next((path for run in own if (path := RunFolder(run.path).clip_file).exists()), None)
             if clip and (room := room - clip.stat().st_size) >= 0:
                 section["clips"][contender] = _embedded(clip.read_bytes(), "gif")
@@ -101,6 +108,7 @@ def _page(study: Study, files: dict[Path, bytes | str]) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     pages.filters |= {"with_interval": tables.with_interval, "place": partial(_place, study)}
+    pages.filters["rating"] = game_tables.rating_text
     across = {}
     if study.across and study.across.overall:
         profile = figure("profile", partial(plots.profile_figure, study, study.across))

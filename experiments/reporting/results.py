@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from visenc.experiments.reporting.game_tables import matches_table
 from visenc.experiments.reporting.report import write_report
 from visenc.experiments.reporting.saved import is_saved, read_saved
 from visenc.experiments.studies.analysis.records import curves_table, read_runs, runs_table
@@ -16,7 +17,7 @@ from visenc.text import user_path
 class Report:
     """`verdicts` by task, the `summary` and `audit` tables, and the `path` of the page, which a notebook shows.
 
-    `verdict_across_tasks` is None for a single task.
+    `verdict_across_tasks` is None for a single task. `matches` has the games of a tournament, as `load_matches` does.
     """
 
     def __init__(self, folder: str | Path, baselines: Sequence[str | Path]) -> None:
@@ -24,7 +25,7 @@ class Report:
         self.path, self._page = study.report_file, write_report(study).page
         self.verdicts = {task.name: task.verdict for task in study.tasks}
         self.verdict_across_tasks = str(study.across) if study.across else None
-        self.summary = study.summary
+        self.summary, self.matches = study.summary, matches_table(study)
         self.audit = pd.DataFrame(
             {"task": task.name, "rule": finding.rule, "level": finding.level, "text": finding.text}
             for task in study.tasks
@@ -54,6 +55,13 @@ def load_curves(folder: str | Path) -> pd.DataFrame:
     """One row per point of each finished run's training curve."""
     path = user_path(folder)
     return read_saved(path, "curves") if is_saved(path) else curves_table(read_runs(path))
+
+
+def load_matches(folder: str | Path) -> pd.DataFrame:
+    """A study's tournaments: one row for each policy as the first team against each opponent as the second, with its
+    wins, draws and losses. The summary has the ratings."""
+    path = user_path(folder)
+    return read_saved(path, "matches") if is_saved(path) else matches_table(analyse(path))
 
 
 def load_summary(folder: str | Path) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""A study's results without its runs: three tables and a note, small enough to commit."""
+"""A study's results without its runs: a few tables and a note, small enough to commit."""
 
 import gzip
 import shutil
@@ -12,17 +12,18 @@ from typing import Any, Literal
 import pandas as pd
 
 from visenc.errors import VisencError
+from visenc.experiments.reporting.game_tables import MATCH_COLUMNS, matches_table
 from visenc.experiments.reporting.report import write_each
 from visenc.experiments.reporting.tables import FORMULA, to_csv
 from visenc.experiments.runs.files import read_json, write_json, writing
 from visenc.experiments.studies.analysis.records import curves_table, runs_table
 from visenc.experiments.studies.analysis.study import Study
 
-Table = Literal["summary", "runs", "curves"]
+Table = Literal["summary", "runs", "curves", "matches"]
 NOTE = "saved-results.json"
-_FILES = {"summary": "summary.csv", "runs": "runs.csv", "curves": "curves.csv.gz"}
+_FILES = {"summary": "summary.csv", "runs": "runs.csv", "curves": "curves.csv.gz", "matches": "matches.csv"}
 _ESCAPED = f"^'(?={FORMULA})"
-_TEXT = ("task", "arm", "contender", "status", "hardware")
+_TEXT = ("task", "arm", "contender", "opponent", "status", "hardware")
 
 
 def is_saved(folder: Path) -> bool:
@@ -42,6 +43,8 @@ def save_results(study: Study, folder: Path) -> Path | None:
         "runs": runs_table(study.runs).drop(columns="run_dir"),
         "curves": curves_table(study.runs),
     }
+    if len(matches := matches_table(study)) or (folder / _FILES["matches"]).exists():
+        tables["matches"] = matches
     kept = _set_aside(folder) if is_saved(folder) and _holds_other_scores(folder, tables["runs"]) else None
     tasks = {
         task.name: {"verdict": task.verdict, "fair": task.fair, "goal": task.goal and str(task.goal)}
@@ -92,6 +95,8 @@ def read_saved(folder: Path, name: Table) -> pd.DataFrame:
     """One of the tables that `save_results` wrote."""
     read_json(folder / NOTE)  # refuses a later format
     path = folder / _FILES[name]
+    if name == "matches" and not path.exists():  # the study had no tournament
+        return pd.DataFrame(columns=MATCH_COLUMNS)
     try:
         table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
         return table.drop(columns="format_version").replace(_ESCAPED, "", regex=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from visenc.experiments.reporting.game_tables import rating_text, win_tables
 from visenc.experiments.runs.files import FORMAT_VERSION
 from visenc.experiments.studies.analysis.records import GAME_COSTS
 from visenc.experiments.studies.analysis.statistics import Estimate
@@ -105,13 +106,16 @@ def _cells(row: Mapping[Any, Any], task: TaskResults) -> dict[str, str]:
     if solved != "-" and (0 < row["solved_runs"] < row["seeds"] or traced < row["seeds"]):
         solved += f" ({row['solved_runs']:.0f} of {traced} runs did)"
     planned = row["seeds"] + row["unfinished"]
-    return {
-        "Contender": row["contender"],
-        "Seeds": f"{row['seeds']} of {planned}" if row["unfinished"] else str(row["seeds"] or "-"),
+    scores = {
         "Return [95%]": with_interval(estimate("return_iqm")),
         "Success": shown("success_rate", ".1%"),
         "Solved [95%]": seeds,
         f"To {task.goal}": solved,
+    }
+    return {
+        "Contender": row["contender"],
+        "Seeds": f"{row['seeds']} of {planned}" if row["unfinished"] else str(row["seeds"] or "-"),
+        **({"Rating [95%]": rating_text(estimate("rating"))} if task.standings else scores),
         "Seconds": number(value("train_seconds")),
         "Steps/s": shown("steps_per_second", ",.0f"),
         "Parameters": shown("parameters", ",.0f"),
@@ -126,13 +130,18 @@ def to_csv(table: pd.DataFrame) -> str:
 
 
 def to_latex(study: Study) -> str:
-    """One booktabs table for each task, and one across them."""
+    """One booktabs table for each task, those of its tournament, and one across tasks."""
 
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
     lines = [LATEX_HEAD]
-    tables = [(f"{task.name}: {task.verdict}", task_table(study, task)) for task in study.tasks]
+    tables = []
+    for task in study.tasks:
+        titled = {task.verdict: task_table(study, task)} | (
+            win_tables(task.standings) if task.standings else {}
+        )
+        tables += [(f"{task.name}: {title}", table) for title, table in titled.items()]
     if study.across and study.across.overall:
         tables.append((f"Across tasks: {study.across}", across_table(study.across)))
     for title, table in tables:

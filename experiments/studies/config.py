@@ -17,6 +17,13 @@ class TuningConfig(Settings):
     space: tuple[str, ...]
 
 
+class TournamentConfig(Settings):
+    """A policy meets at most `opponents` other policies, in `games` games on each side."""
+
+    games: Annotated[int, Field(ge=1, le=100_000)] = 32
+    opponents: Annotated[int, Field(ge=2, le=MAX_RUNS)] = 10
+
+
 class StudyConfig(Settings):
     """The `study` section: what to sweep, and with which seeds. `conf/study/default.yaml` has the defaults."""
 
@@ -30,4 +37,5 @@ class StudyConfig(Settings):
     seeds: PositiveInt | Annotated[tuple[int, ...], Field(min_length=1)]
     threshold: float | None
     tuning: TuningConfig
+    tournament: TournamentConfig = TournamentConfig()
     dry_run: bool

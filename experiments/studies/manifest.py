@@ -183,6 +183,12 @@ def view_file(folder: Path, config: RunConfig) -> Path:
     return _named_after(folder, config, settings, "view.png")
 
 
+def tournament_folder(folder: Path, config: RunConfig) -> Path:
+    """Where the matches are kept between the runs that have this run's game and budget."""
+    settings = without(world_settings(config), Role.ACCESS) | {"budget": config.budget.model_dump()}
+    return _named_after(folder, config, settings, "tournament")
+
+
 def _named_after(folder: Path, config: RunConfig, settings: dict[str, Any], suffix: str) -> Path:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     return folder / _WORLDS / f"{folder_name(config.env.name)}-{digest}-{suffix}"

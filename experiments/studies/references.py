@@ -9,7 +9,7 @@ from PIL import Image
 
 from visenc.experiments.envs.interface import Env, fresh_arrays
 from visenc.experiments.envs.pictures import draw_observation
-from visenc.experiments.inference.environments import open_env
+from visenc.experiments.inference.environments import open_scored_env
 from visenc.experiments.inference.evaluation import RandomController, ScriptedController, evaluate
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.files import write_json, write_whole
@@ -25,10 +25,10 @@ def record_references(folder: Path, runs: Sequence[RunConfig]) -> None:
         scores, view = references_file(folder, config), view_file(folder, config)
         stored, sources = read_references(folder, config), source_digests(config, "env")
         current = not changed(stored.get("sources", {}), sources)
-        scored, drawn = bool(stored) and current, _is_picture(view) and current
+        scored, drawn = bool(stored) and current, is_picture(view) and current
         if scored and drawn:
             continue
-        with open_env(config.env, config.eval.split, config.eval.seed) as env:
+        with open_scored_env(config, trust=True) as env:
             if not scored:
                 random = evaluate(env, RandomController(env.spec.actions, config.eval.seed), config.eval)
                 has_script = env.scripted_actions() is not None
@@ -38,7 +38,8 @@ def record_references(folder: Path, runs: Sequence[RunConfig]) -> None:
                 write_whole(view, picture)
 
 
-def _is_picture(path: Path) -> bool:
+def is_picture(path: Path) -> bool:
+    """Whether `path` holds a picture that can be opened."""
     with suppress(OSError, SyntaxError), Image.open(path) as picture:  # Pillow's errors for a broken file
         picture.verify()
         return True

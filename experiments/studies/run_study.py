@@ -1,4 +1,4 @@
-"""Runs a study: check everything, tune if asked, run what is not finished, record the references."""
+"""Runs a study: check everything, tune if asked, run what is not finished, record the references, play tournaments."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ from visenc.experiments.studies.plan import Plan
 from visenc.experiments.studies.preflight import check_cells
 from visenc.experiments.studies.references import record_references
 from visenc.experiments.studies.stock import take_stock
+from visenc.experiments.studies.tournament import record_tournaments
 from visenc.experiments.studies.tuning import Tuning
 from visenc.experiments.training.sizes import size_text
 from visenc.experiments.training.stopping import stoppable
@@ -32,6 +33,7 @@ def run_study(plan: Plan, command: str, quiet: bool = False) -> None:
     facts: dict[str, Any] = {"name": study.name, "threshold": study.threshold}
     for note in plan.notes:
         plain_console(stderr=True).print(f"Note: {note}")
+    _warn_of_separate_builds(plan)
     tuning = Tuning(plan) if study.tuning.trials else None
     if tuning:
         trials = {"trials": study.tuning.trials, "seeds": study.tuning.seeds}
@@ -47,7 +49,22 @@ def run_study(plan: Plan, command: str, quiet: bool = False) -> None:
             record_references(plan.folder, runs)
         except VisencError as error:  # the runs are in hand, and the audit says what the report lacks
             _warn(f"The random policy was not scored. {error}")
+        console = plain_console()
+        console.quiet = quiet
+        record_tournaments(plan.folder, runs, study.tournament, console.print, _warn)
         record_game_costs(runs)
+
+
+def _warn_of_separate_builds(plan: Plan) -> None:
+    """Only the trained policies show whether one scene can feed them all, which is late to find out."""
+    builds: dict[str, set[str | None]] = {}
+    for config in (cell.config for cell in plan.cells if cell.config.trains_several):
+        builds.setdefault(config.env.name, set()).add(config.env.build_path)
+    for task in (task for task, paths in builds.items() if len(paths) > 1):
+        _warn(
+            f"The contenders on {task} have different builds. If they train both sides of a game, they can only "
+            "play each other, and get a verdict, if one of the builds has the sensors of all."
+        )
 
 
 def _check_same_tuning(folder: Path, tuning: Mapping[str, Any]) -> None:

@@ -1,14 +1,14 @@
 """Checks, from what the runs recorded, that a comparison on one task was fair."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from visenc.experiments.runs.config import RunConfig, differing_keys, flatten
-from visenc.experiments.runs.identity import Role, roles
+from visenc.experiments.runs.identity import Role, roles, shared_key
 from visenc.experiments.runs.provenance import OWN_SOURCE, THEN, backend_name
 from visenc.experiments.runs.sources import any_differ
-from visenc.experiments.studies.analysis.records import Run
+from visenc.experiments.studies.analysis.records import Run, by_behavior
 from visenc.experiments.studies.manifest import world_settings
 from visenc.experiments.studies.naming import short_digest
 
@@ -44,13 +44,22 @@ def audit(runs: Sequence[Run], has_floor: bool, tuned_keys: Sequence[str] = ()) 
     finished = [run for run in runs if run.status == "finished"]
     rules = {"Every run counts": _completeness(runs)}
     if finished:
+        behaviors = by_behavior(finished)
+
+        def of_each(check: Callable[[Sequence[Run]], _Outcome]) -> _Outcome:
+            return _gravest({name: check(own) for name, own in behaviors.items()})
+
         rules |= {
-            "One budget": _budget(finished),
-            "Same updates and schedules": _schedules(finished, tuned_keys),
-            "Same head": _heads(finished),
+            "One budget": of_each(_budget),
+            "Same updates and schedules": of_each(lambda own: _schedules(own, tuned_keys)),
+            "Same head": of_each(_heads),
+        }
+        if any(_config(run).self_play for own in behaviors.values() for run in own):
+            rules["Same self-play"] = of_each(_self_play)
+        rules |= {
             "Same worlds": _worlds(finished),
-            "Only named sensors": _sensors(finished),
-            "Same field of view and range": _views(finished),
+            "Only named sensors": of_each(_sensors),
+            "Same field of view and range": of_each(_views),
             "Final policy on held-out worlds": _scoring(finished),
             "A floor": _floor(finished, has_floor),
             "Enough seeds": _seeds(finished),
@@ -76,6 +85,16 @@ def differences(runs: Sequence[Run]) -> list[Difference]:
     ]
 
 
+def _gravest(outcomes: Mapping[str, _Outcome]) -> _Outcome:
+    """One outcome from those of each behaviour. It names the behaviours unless all say the same."""
+    if len(set(outcomes.values())) == 1:
+        return next(iter(outcomes.values()))
+    level = max((outcome[0] for outcome in outcomes.values()), key=get_args(Level).index)
+    return level, " ".join(
+        f"{name}: {outcome[1]}" for name, outcome in outcomes.items() if outcome[0] == level
+    )
+
+
 def _facts(run: Run) -> dict[str, str]:
     result = run.result
     settings = {key: str(value) for key, value in _config(run).learning_settings().items()}
@@ -86,7 +105,11 @@ def _facts(run: Run) -> dict[str, str]:
         "hardware": result["hardware"],
         "execution": _backend(run),
         "privileged data": ", ".join(result.get("privileged", [])) or "none",
-        **{key: value for key, value in settings.items() if key != "seed" and not key.startswith("arm.")},
+        **{
+            key: value
+            for key, value in settings.items()
+            if key != "seed" and not shared_key(key).startswith("arm.")
+        },
     }
 
 
@@ -170,6 +193,15 @@ def _schedules(runs: Sequence[Run], tuned_keys: Sequence[str]) -> _Outcome:
 def _updates_follow_steps(run: Run) -> bool:
     trainer = _config(run).trainer
     return not run.result["teacher_steps"] and (trainer.kind != "sac" or trainer.save_replay_buffer)
+
+
+def _self_play(runs: Sequence[Run]) -> _Outcome:
+    settings = [flatten(_config(run).model_dump(include={"self_play"})) for run in runs]
+    if not (keys := differing_keys(settings)):
+        return "ok", "All runs had the same settings."
+    if any(shared_key(key).startswith("self_play") for run in runs for key in _config(run).variant):
+        return "note", f"These settings are swept: {', '.join(keys)}."
+    return "broken", f"Self-play differs in {', '.join(keys)}. To compare such settings, sweep them."
 
 
 def _heads(runs: Sequence[Run]) -> _Outcome:

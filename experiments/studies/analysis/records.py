@@ -41,7 +41,9 @@ class Run:
     cause: str = ""
     config: RunConfig | None = None
     result: Result = field(default_factory=dict)
-    curve: dict[str, Scores] = field(default_factory=dict)  # steps, seconds, flops and MEASURES
+    curve: dict[str, Scores] = field(
+        default_factory=dict
+    )  # steps, seconds, flops, MEASURES, and elo in self-play
     flaws: tuple[str, ...] = ()  # damaged files that do not cost it its score
     versions: tuple[Mapping[str, str], ...] = ()  # of the packages, in each session that trained it
 
@@ -181,6 +183,24 @@ def _made_with(run: Run) -> tuple[object, ...]:
     return run.result.get("sources", {}), run.result.get("build"), *machine
 
 
+def by_behavior(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """Finished `runs` with the settings and results of each behaviour. A run of only one is in every list."""
+
+    def of(run: Run, name: str) -> Run | None:
+        if not (run.config and (results := run.result.get("behaviors"))):
+            return run
+        config = run.config.for_behavior(name)
+        return (
+            replace(run, config=config, result=run.result | results[name])
+            if config and name in results
+            else None
+        )
+
+    names = dict.fromkeys(name for run in runs for name in run.result.get("behaviors", ()))
+    found = {name: [own for run in runs if (own := of(run, name))] for name in names}
+    return {name: own for name, own in found.items() if own} or {"": list(runs)}
+
+
 def smooth_curve(metrics: Sequence[Mapping[str, Any]], result: Result) -> dict[str, Scores]:
     """At most CURVE_POINTS points, each the mean over the training episodes that ended in its stretch.
 
@@ -206,6 +226,8 @@ def smooth_curve(metrics: Sequence[Mapping[str, Any]], result: Result) -> dict[s
         totals = np.add.reduceat(np.nan_to_num(values) * weights, starts)
         with np.errstate(invalid="ignore"):
             curve[measure] = totals / np.add.reduceat(weights, starts)
+    if any("elo" in row for row in metrics):
+        curve["elo"] = column("elo")[ends]
     return curve
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,16 @@ from visenc.experiments.studies.analysis.audit import FEWEST_SEEDS, Difference, 
 from visenc.experiments.studies.analysis.baseline import Baseline, read_baselines
 from visenc.experiments.studies.analysis.records import Run, game_cost, read_runs
 from visenc.experiments.studies.analysis.scoreboard import Goal, Scoreboard, across_tasks
+from visenc.experiments.studies.analysis.standings import Standings, read_standings
 from visenc.experiments.studies.analysis.statistics import Estimate, Scores
 from visenc.experiments.studies.analysis.verdict import Comparison, compare_pairs, listed, verdict
 from visenc.experiments.studies.manifest import read_manifest, read_references, study_flaws
+from visenc.experiments.studies.pairings import REFERENCES, Player
 from visenc.text import user_path
 
 _SOLVED_COLUMNS = ("solved_share", "solved_share_low", "solved_share_high", "solved_seeds")
+_RATING_COLUMNS = ("rating", "rating_low", "rating_high")
 _EVIDENCE_EPISODES = 50
-_REFERENCES = {"random": "random policy", "scripted": "scripted solver"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,27 @@ class TaskResults:
     differences: list[Difference]
     comparisons: list[Comparison]
     verdict: str
+    standings: Standings | None = None  # where the runs train both sides of a game
+
+    @property
+    def judged(self) -> Scoreboard:
+        """The scores that the verdict rests on: a tournament's ratings, or else the returns."""
+        return self.standings.board if self.standings else self.board
+
+    @property
+    def measure(self) -> str:
+        """What the `judged` scores are."""
+        return "rating" if self.standings else "return"
+
+    def judged_runs(self, contender: str) -> list[Run]:
+        """The contender's runs that have a `judged` score, in the order of those."""
+        runs = self.finished.get(contender, [])
+        return [run for run in runs if not self.standings or Player.of(run) in self.standings.ratings]
+
+    @property
+    def has_elo(self) -> bool:
+        """Whether self-play's rating takes the place of the return in the curves."""
+        return any("elo" in run.curve for run in self.runs)
 
     @property
     def random(self) -> Mapping[str, Any] | None:
@@ -118,7 +141,7 @@ def analyse(folder: str | Path, baselines: Sequence[str | Path] = ()) -> Study:
     tasks = [_analyse_task(name, own, folder, manifest, flaws) for name, own in by_task.items()]
     summary = pd.DataFrame(row for task in tasks for row in _summary_rows(task))
     # Programs may read the earlier columns by their place.
-    summary = summary[sorted(summary.columns, key=lambda column: column in _SOLVED_COLUMNS)]
+    summary = summary[sorted(summary.columns, key=lambda c: (c in _RATING_COLUMNS, c in _SOLVED_COLUMNS))]
     across = compare_across(tasks) if len(tasks) > 1 else None
     name = manifest.get("name", folder.absolute().name)
     outside = [baseline for results in baselines for baseline in read_baselines(user_path(results))]
@@ -135,11 +158,19 @@ def _analyse_task(
             finished[run.contender].append(run)
             references = references or read_references(folder, run.config)
     board = _scoreboard(finished, references, manifest.get("threshold"))
-    findings = audit(runs, board.random is not None, manifest.get("tuning", {}).get("keys", ()))
-    findings += [*flaws, *(Finding("Warning", "note", text) for text in _warnings(board))]
+    damaged: list[str] = []
+    if standings := read_standings(folder, runs, damaged.append):
+        board = replace(board, goal=None)  # against an opponent that learns too, training solves nothing
+    judged, measure = (standings.board, "rating") if standings else (board, "return")
+    findings = audit(runs, judged.random is not None, manifest.get("tuning", {}).get("keys", ()))
+    findings += [*flaws, *(Finding("Damaged file", "note", text, True) for text in damaged)]
+    if standings:
+        findings.append(standings.finding)
+    else:
+        findings += [Finding("Warning", "note", text) for text in _warnings(board)]
     broken = [finding.text for finding in findings if finding.level == "broken"]
-    comparisons = [] if broken else compare_pairs(board)
-    sentences = ["No verdict.", *broken] if broken else [verdict(board, comparisons)]
+    comparisons = [] if broken else compare_pairs(judged)
+    sentences = ["No verdict.", *broken] if broken else [verdict(judged, comparisons, measure)]
     if comparisons:
         sentences += _reservations(runs, comparisons[0].better)
     counts = Counter(run.status for run in runs)
@@ -148,7 +179,7 @@ def _analyse_task(
     if missing := counts.total() - counts["finished"]:
         sentences.append(f"{missing} of {counts.total()} runs did not finish.")
     return TaskResults(
-        name, runs, finished, board, findings, differences(runs), comparisons, " ".join(sentences)
+        name, runs, finished, board, findings, differences(runs), comparisons, " ".join(sentences), standings
     )
 
 
@@ -172,7 +203,7 @@ def _warnings(board: Scoreboard) -> list[str]:
     """What is wrong with the scores that no run's own warnings say."""
     references = [
         f"The {name}: {text}"
-        for key, name in _REFERENCES.items()
+        for key, name in REFERENCES.items()
         if (score := getattr(board, key))
         for text in caveats(score)
     ]
@@ -213,11 +244,17 @@ def _summary_rows(task: TaskResults) -> list[dict[str, Any]]:
                 row[key] = float(np.median([run.result[key] for run in runs]))
             row |= game_cost(runs)
         rows.append(row)
-    for arm, name in _REFERENCES.items():
+    for arm, name in REFERENCES.items():
         if score := getattr(task.board, arm):
             row = {"task": task.name, "arm": arm, "contender": name, "seeds": 0, "unfinished": 0}
             row |= {"return_iqm": score["return_mean"], "return_mean": score["return_mean"]}
             rows.append({**row, "success_rate": score.get("success_rate", math.nan)})
+        elif task.standings and name in task.standings.names:
+            rows.append({"task": task.name, "arm": arm, "contender": name, "seeds": 0, "unfinished": 0})
+    if standings := task.standings:
+        return [
+            row | dict(zip(_RATING_COLUMNS, standings.rating(row["contender"]), strict=True)) for row in rows
+        ]
     return rows
 
 
@@ -252,7 +289,7 @@ def compare_across(tasks: Sequence[TaskResults]) -> AcrossTasks:
         return AcrossTasks({}, {}, "No verdict: it takes two tasks that have one.", left_out)
     seeds = {}
     for name in dict.fromkeys(name for task in tasks for name in task.finished):
-        counts = {task.name: len(task.finished.get(name, ())) for task in taken}
+        counts = {task.name: len(task.judged_runs(name)) for task in taken}
         if short := [
             f"{count or 'none'} on {task}" for task, count in counts.items() if count < FEWEST_SEEDS
         ]:
@@ -260,14 +297,14 @@ def compare_across(tasks: Sequence[TaskResults]) -> AcrossTasks:
                 f"{name} is left out: it takes {FEWEST_SEEDS} finished seeds on every task, and has {listed(short)}."
             )
             continue
-        seeds[name] = [[run.seed for run in task.finished[name]] for task in taken]
+        seeds[name] = [[run.seed for run in task.judged_runs(name)] for task in taken]
         if (fewest := min(counts.values())) < max(counts.values()):
             left_out.append(f"So that tasks weigh the same, only {fewest} seeds of {name} count on each.")
     if len(seeds) < 2:
         return AcrossTasks(
             {}, {}, "No verdict: it takes two contenders that are ranked on every task.", left_out
         )
-    board = across_tasks([task.board for task in taken], seeds)
+    board = across_tasks([task.judged for task in taken], seeds)
     comparisons = compare_pairs(board)
     sentences, leader = [verdict(board, comparisons, "normalised return")], board.ranking[0]
     losses = [
@@ -278,7 +315,7 @@ def compare_across(tasks: Sequence[TaskResults]) -> AcrossTasks:
     ]
     if losses:
         sentences.append(f"But {leader} is clearly behind {listed(losses)}.")
-    if idle := [task.name for task in taken if not any(map(task.board.learnt, seeds))]:
+    if idle := [task.name for task in taken if not any(map(task.judged.learnt, seeds))]:
         sentences.append(
             f"None beat the random policy on {listed(idle)}, so the scale there is mostly noise."
         )

@@ -92,8 +92,8 @@ def verdict(board: Scoreboard, comparisons: Sequence[Comparison], measure: str =
     sentences += _solved(board, nearest) + _objections(board, own)
     if board.random and not any(map(board.learnt, board.ranking)):
         who = "Neither" if len(board.ranking) == 2 else "None"
-        floor = number(board.random["return_mean"])
-        sentences.append(f"{who} learnt to beat the random policy's {floor}: try a larger budget.")
+        floor = "" if measure == "rating" else f"'s {number(board.random['return_mean'])}"
+        sentences.append(f"{who} learnt to beat the random policy{floor}: try a larger budget.")
     elif nearest.seeds_needed:
         sentences.append(f"About {nearest.seeds_needed} seeds each would settle a gap of that size.")
     if level and (beaten := [comparison.worse for comparison in own if comparison.clear]):
