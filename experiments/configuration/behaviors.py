@@ -79,9 +79,10 @@ def _as_overrides(name: str, settings: Any) -> list[str]:
         raise VisencError(
             f"behaviors.{name} should be {{}} or hold settings, such as {{arm: camera}}, not {settings!r:.60}."
         )
+    for key in settings or ():
+        _check_key(name, str(key))
     overrides = []
     for key, value in _leaves(settings or {}):
-        _check_key(name, key)
         sign = "++" if "." in key and key.partition(".")[0] not in CLOSED_SECTIONS else ""
         overrides.append(f"{sign}{key}={'none' if (key, value) == ('self_play', None) else written(value)}")
     return overrides
@@ -107,7 +108,10 @@ def _check_key(name: str, key: str) -> None:
             f"behaviors.{name}.{key}: all behaviours of a run share {section}, so set {key} for the whole run. "
             f"A behaviour has its own {', '.join(SECTIONS)}."
         )
-    raise VisencError(f"behaviors.{name} has no setting '{section}'. {suggest(section, SECTIONS)}")
+    hint = suggest(section, SECTIONS)
+    if not hint.startswith("Did"):
+        hint += " A behaviour's name cannot hold a dot."
+    raise VisencError(f"behaviors.{name} has no setting '{section}'. {hint}")
 
 
 def arena_behaviors(task: Mapping[str, Any]) -> list[str]:

@@ -55,8 +55,8 @@ class Loader(ConfigLoaderImpl):
 
         def load(chosen: list[str]) -> DictConfig:
             config = hydra_load(config_name, chosen, *args, **kwargs)
-            if config.hydra.runtime.choices.get("self_play") == "none" and "self_play" in map(key_of, chosen):
-                config.self_play = None  # an experiment's own settings of it are merged after the group
+            if config.hydra.runtime.choices.get("self_play") == "none":
+                _keep_self_play_off(config, set(map(key_of, chosen)))
             return config
 
         shared = [override for override in overrides if not is_own(override)]
@@ -79,6 +79,15 @@ class Loader(ConfigLoaderImpl):
         parsed, repository = list(map(parse_override, overrides)), CachingConfigRepository(self.repository)
         self._process_config_searchpath(config_name, parsed, repository)
         return parsed, repository
+
+
+def _keep_self_play_off(config: DictConfig, given: set[str]) -> None:
+    """Hydra would merge single settings of it into the null, be they an experiment's or added with `+`."""
+    added = [key for key in sorted(given) if key.startswith("self_play.")]
+    if added and ("self_play" in given or len(config.get("self_play") or ()) == len(added)):
+        raise ConfigCompositionException(f"Could not override '{added[0]}'.")
+    if "self_play" in given:
+        config.self_play = None
 
 
 def _is_plain(base: DictConfig, overrides: Sequence[str]) -> bool:

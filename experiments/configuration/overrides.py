@@ -34,8 +34,8 @@ def parse_override(typed: str, loader: ConfigLoader | None = None) -> Override:
     """One `key=value`. Its `input_line` is `typed`, and `loader` lists the options for `glob`."""
     left, equals, value = typed.partition("=")
     name = left.lstrip("+~")
-    # A sensor or a parameter may have any name, and the grammar takes only identifiers.
-    plain = "key" if re.fullmatch(r"[^.@]+(\.[^.@]+)+", name) else name
+    # A sensor, a parameter or a behaviour may have any name, and the grammar takes only identifiers.
+    plain = "key" if re.fullmatch(r"[^.@]+(\.[^.@]+)+|behaviors\..+", name) else name
     if max(accumulate(map(_nesting, _TOKEN.findall(value)), initial=0)) > MAX_DEPTH:
         raise VisencError(f"The value of {name} is past the limit of {MAX_DEPTH} levels.")
     if re.search(r"(?<!\\)\$\{(?![^}]+\})", value):
