@@ -22,6 +22,7 @@ MAX_BALL_SPEED = 14.0  # units per second
 _ROLLING = 0.984  # share of a ball's speed that is left after a tick
 _BOUNCE = 0.7  # share of the closing speed with which a ball comes away from an agent or a wall
 _CONTACT = w.AGENT_RADIUS + 0.02  # an agent that was moved clear of a body still touches it
+_PINNED = w.AGENT_RADIUS - 0.25  # nearer to a body than one tick of walking brings an agent
 _LEANING = 0.5  # units per second into a body, below which an agent does not push it
 
 
@@ -70,6 +71,13 @@ def move_agents(
 @lean_kernel
 def _is_free(body: w.Body) -> bool:
     return bool(body.form != w.ABSENT and body.mobility >= w.PUSHABLE)
+
+
+@lean_kernel
+def _meets(agent: w.Body, body: w.Body) -> bool:
+    """Whether `agent` is there, and passes neither over nor under `body`."""
+    too_high = w.top_at(body, agent.x, agent.z) > agent.y + STEP_HEIGHT
+    return bool(agent.form != w.ABSENT and too_high and body.y < agent.y + w.AGENT_HEIGHT)
 
 
 @lean_kernel
@@ -127,16 +135,19 @@ def _push_together(bodies: Array, index: int, agents: int) -> None:
     body = bodies[index]
     pushers, force_x, force_z, vx, vz = 0.0, 0.0, 0.0, 0.0, 0.0
     for agent in bodies[:agents]:
-        if not _is_free(agent) or w.top_at(body, agent.x, agent.z) <= agent.y + STEP_HEIGHT:
-            continue
         distance, nx, nz = w.separation(body, agent.x, agent.z)
         inward = -agent.vx * nx - agent.vz * nz
-        if distance < _CONTACT and inward > _LEANING and body.y < agent.y + w.AGENT_HEIGHT:
+        if distance < _CONTACT and inward > _LEANING and _is_free(agent) and _meets(agent, body):
             sideways = FRICTION * (agent.vx * nz - agent.vz * nx)
             pushers, force_x, force_z = pushers + 1.0, force_x - nx, force_z - nz
             vx += sideways * nz - YIELD * inward * nx
             vz -= sideways * nx + YIELD * inward * nz
-    if math.sqrt(force_x * force_x + force_z * force_z) > float(body.mobility - w.PUSHABLE) + 0.5:
-        body.x += vx / pushers * TICK_SECONDS
-        body.z += vz / pushers * TICK_SECONDS
-        keep_clear(bodies, index, agents)
+    if math.sqrt(force_x * force_x + force_z * force_z) <= float(body.mobility - w.PUSHABLE) + 0.5:
+        return
+    for agent in bodies[:agents]:  # one who could not give way stops it, and is not pressed through a wall
+        distance, nx, nz = w.separation(body, agent.x, agent.z)
+        if distance < _PINNED and nx * vx + nz * vz > 0.0 and _meets(agent, body):
+            return
+    body.x += vx / pushers * TICK_SECONDS
+    body.z += vz / pushers * TICK_SECONDS
+    keep_clear(bodies, index, agents)

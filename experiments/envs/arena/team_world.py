@@ -29,6 +29,21 @@ def place_member(agent: w.Body, team: int, x: float, z: float, heading: float) -
 
 
 @kernel
+def scatter_member(bodies: Array, index: int, rng: Array, x: float, z: float, reach: float) -> None:
+    """Put an agent at random within `reach` of (x, z). Unlike `scatter`, this avoids the bodies after it too."""
+    agent, best = bodies[index], -math.inf
+    for _ in range(200):
+        to_x, to_z, room = x + w.uniform(rng, -reach, reach), z + w.uniform(rng, -reach, reach), math.inf
+        for other in range(len(bodies)):
+            if other != index and w.is_solid(bodies[other]):
+                room = min(room, w.separation(bodies[other], to_x, to_z)[0])
+        if room > best:
+            best, agent.x, agent.z = room, to_x, to_z
+        if room >= w.AGENT_RADIUS + 0.1:
+            return
+
+
+@kernel
 def heavy(pushers: int) -> int:
     """The mobility of a body that gives way only to so many agents, who all touch it and push the same way."""
     return w.PUSHABLE + pushers - 1
