@@ -37,6 +37,19 @@ def test_a_unity_scene_with_two_behaviours(capsys):
     assert arms == ["camera", "rays", "blind"]
 
 
+def test_teams_and_groups_are_listed_with_what_trains_them(capsys):
+    assert main(["inspect", "env=arena/soccer", "env.num_worlds=3", "--steps", "2"]) == 0
+    printed = capsys.readouterr().out
+    for line in (
+        "Behaviour Player?team=1: 6 agents; seen: 12 decisions",
+        "team 1 of Player's teams 0, 1; self_play=default",
+        "groups: 3 of 2 agents, no group reward seen; trainer=poca",
+    ):
+        assert line in printed
+    assert len(list(Path("inspect").glob("Player*.png"))) == 2
+    assert starter()[0].env.name == "soccer"
+
+
 def test_a_blank_camera_is_pointed_out(capsys):
     with playing(Quiz, "--fault", "blank=205") as (address, _):
         main(["inspect", "env=unity", f"env.port={address['port']}", "--steps", "5"])

@@ -35,7 +35,9 @@ def survey_scene(config: UnityConfig, seed: int, steps: int) -> tuple[list[Sight
 
 def survey_demo(demo: Demo) -> Sighting:
     """A recording's counts, with views spread evenly over it."""
-    sighting = Sighting(demo.behavior.name, demo.spec, {0}, len(demo.records), int(demo.done.sum()))
+    sighting = Sighting(
+        demo.behavior.name, demo.spec, {0}, decisions=len(demo.records), episodes=int(demo.done.sum())
+    )
     for row in range(0, len(demo.records), max(len(demo.records) // Sighting.VIEWS, 1))[: Sighting.VIEWS]:
         observations = demo.observations(slice(row, row + 1))
         sighting.views.append({name: values[0] for name, values in observations.items()})

@@ -91,7 +91,11 @@ def test_a_group_is_read_at_each_decision_and_a_leaver_reports_alone():
     assert (left.endings.reward.tolist(), left.endings.group_reward.tolist()) == ([1.5], [1])
 
 
-@pytest.mark.parametrize("trainer", [[], ["trainer=sac", "trainer.rollout_size=32"]], ids=["ppo", "sac"])
+@pytest.mark.parametrize(
+    "trainer",
+    [[], ["trainer=sac", "trainer.rollout_size=32", "trainer.buffer_init_steps=32"]],
+    ids=["ppo", "sac"],
+)
 def test_a_step_is_learnt_from_with_its_own_and_its_groups_reward(trainer, monkeypatch):
     """Mates carry one group reward, which is not added up. A mate's own reward stays with it."""
     episode = [

@@ -140,7 +140,7 @@ class _SceneRunner:
         self._scene, self._options, self._faults = scene, options, dict(options.fault)
         if options.nographics:
             self._faults["blank"] = 205
-        self._announced: set[str] = set()
+        self._writers: dict[str, list[Callable[[Array], bytes]]] = {}  # by behaviour, once it is announced
         self._asking: dict[str, int] = {}
         self._drawn: dict[tuple[int, str], tuple[int, Array]] = {}
         self._replay: Iterator[bytes] | None = None
@@ -176,32 +176,37 @@ class _SceneRunner:
         self._asking = {}
         for name, records in step.records.items():
             spec = self._scene.behaviors[name]
-            if records and name not in self._announced:
-                self._announced.add(name)
-                brain = wire.brain(name, spec.actions, self._options.package)
-                output.rl_initialization_output.brain_parameters.append(brain)
-            output.rl_output.agentInfos[name].value.extend(
-                self._info(record, spec.sensors) for record in records
-            )
+            if records and name not in self._writers:
+                package, compressed = self._options.package, not self._options.uncompressed
+                self._writers[name] = [wire.observation_writer(s, package, compressed) for s in spec.sensors]
+                output.rl_initialization_output.brain_parameters.append(
+                    wire.brain(name, spec.actions, package)
+                )
+            infos = output.rl_output.agentInfos[name].value
+            for record in records:
+                self._write(infos.add(), record, spec.sensors, self._writers[name])
             if count := sum(not record.done for record in records):
                 self._asking[name] = count
         return bytes(message.SerializeToString())
 
-    def _info(self, record: Record, sensors: Sequence[SensorSpec]) -> Proto:
-        package, compressed = self._options.package, not self._options.uncompressed
-        return official.AgentInfo(
-            id=record.id,
-            reward=record.reward,
-            done=record.done,
-            max_step_reached=record.interrupted,
-            action_mask=record.forbidden,
-            group_reward=record.group_reward,
-            group_id=record.group_id,
-            observations=[
-                wire.observation(spec, self._with_faults(record.id, spec, values), package, compressed)
-                for spec, values in zip(sensors, record.observations, strict=True)
-            ],
-        )
+    def _write(
+        self,
+        info: Proto,
+        record: Record,
+        sensors: Sequence[SensorSpec],
+        writers: list[Callable[[Array], bytes]],
+    ) -> None:
+        seen = record.observations
+        if self._faults:
+            seen = [self._with_faults(record.id, *pair) for pair in zip(sensors, seen, strict=True)]
+        for write, values in zip(writers, seen, strict=True):
+            info.MergeFromString(write(values))
+        info.id, info.group_id = record.id, record.group_id
+        info.reward, info.group_reward = record.reward, record.group_reward
+        if record.done:
+            info.done, info.max_step_reached = True, record.interrupted
+        if len(record.forbidden):
+            info.action_mask.extend(record.forbidden)
 
     def _with_faults(self, agent: int, spec: SensorSpec, values: Array) -> Array:
         if spec.kind == "image" and "blank" in self._faults:

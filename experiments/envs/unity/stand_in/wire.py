@@ -3,7 +3,7 @@
 import io
 import struct
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -53,6 +53,25 @@ def observation(spec: SensorSpec, values: Array, package: str, compressed: bool)
         ordered = values.transpose(2, 0, 1) if byte_order == "chw" else values
         message.float_data.data.extend((ordered.ravel() / (255 if spec.is_bytes else 1)).tolist())
     return message
+
+
+def observation_writer(spec: SensorSpec, package: str, compressed: bool) -> Callable[[Array], bytes]:
+    """Writes an agent's record that holds only one `observation`. Records are merged by joining their bytes."""
+
+    def write(values: Array) -> bytes:
+        message = official.AgentInfo(observations=[observation(spec, values, package, compressed)])
+        return bytes(message.SerializeToString())
+
+    if spec.kind == "image" or 0 in spec.shape:
+        return write
+    # Floats travel as they lie in memory, so only the bytes around them need protobuf, and only once.
+    marks = np.full(spec.stored_shape, np.pi, "<f4")
+    head, _, tail = write(marks).partition(marks.tobytes())
+    return lambda values: (
+        head + values.astype("<f4", copy=False).tobytes() + tail
+        if values.size == marks.size
+        else write(values)
+    )
 
 
 def _compress(frame: Array, message: Proto) -> None:
