@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from visenc.errors import VisencError
+from visenc.experiments.envs.make import make_game
 from visenc.experiments.hardware import limit_threads, resolve_device
 from visenc.experiments.inference.environments import open_env
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.runs.progress import cell_title
 from visenc.experiments.training.run import can_group
+from visenc.experiments.training.runners.game import GameRunner
 from visenc.experiments.training.session import explaining_memory
 from visenc.experiments.training.setup import prepare
-from visenc.experiments.training.timing import time_training
+from visenc.experiments.training.timing import time_game, time_training
 
 _TIMED_SECONDS = 0.5
 
@@ -46,6 +48,8 @@ def check_cells(runs: Sequence[RunConfig], timed: bool, here: bool) -> dict[str,
 
 
 def _check(config: RunConfig, timed: bool) -> Forecast:
+    if config.trains_several:
+        return _check_game(config, timed)
     with (
         limit_threads(config.threads),
         explaining_memory(config),
@@ -60,10 +64,24 @@ def _check(config: RunConfig, timed: bool) -> Forecast:
         )
 
 
+def _check_game(config: RunConfig, timed: bool) -> Forecast:
+    with (
+        limit_threads(config.threads),
+        explaining_memory(config),
+        make_game(config.env, "train", config.seed) as game,
+    ):
+        runner = GameRunner(config, game)
+        memory_bytes = sum(each.setup.memory_bytes for each in runner.behaviors.values())
+        description, backend = runner.describe(), runner.first.setup.backend.description
+        seconds = time_game(runner, _TIMED_SECONDS).budget_seconds if timed else None
+        return Forecast(description, memory_bytes, seconds, False, backend)
+
+
 def _check_for_cluster(config: RunConfig, timed: bool) -> Forecast:
     """On this machine's CPU. Its seeds share a job only if the resident engine is asked for by name."""
     execution = "resident" if config.execution == "resident" else "eager"
     forecast = _check(config.model_copy(update={"device": "cpu", "execution": execution}), timed)
-    # The last two lines name the backend and the device of this check, which are not the job's.
+    # Two lines name the backend and the device of this check, which are not the job's.
+    lines = [line for line in forecast.description if "runs through " not in line and " on cpu; " not in line]
     job = f"{config.budget} on the cluster, with device={config.device} and execution={config.execution}"
-    return replace(forecast, description=[*forecast.description[:-2], job])
+    return replace(forecast, description=[*lines, job])

@@ -10,6 +10,7 @@ import torch
 
 from visenc.errors import VisencError
 from visenc.experiments.configuration.composer import Composer
+from visenc.experiments.envs.make import make_game
 from visenc.experiments.envs.settings import SpeedChange
 from visenc.experiments.envs.thinned import Thinned
 from visenc.experiments.hardware import limit_threads, resolve_device
@@ -17,8 +18,9 @@ from visenc.experiments.inference.environments import open_env
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.studies.plan import read_axes
 from visenc.experiments.training.backends.choose import check_execution
+from visenc.experiments.training.runners.game import GameRunner
 from visenc.experiments.training.sizes import size_text
-from visenc.experiments.training.timing import PHASES, Timing, time_training
+from visenc.experiments.training.timing import PHASES, Timing, time_game, time_training
 
 MAX_TRIALS = 100
 _WORTHWHILE = 1.15  # smaller gains are within the noise of a few seconds
@@ -71,6 +73,9 @@ def _trial(kind: Kind, change: str, config: Callable[[], RunConfig], seconds: fl
 
 def _timed(config: RunConfig, seconds: float, thinned: bool = False) -> Timing:
     check_execution(config, resolve_device(config.device))
+    if config.trains_several:
+        with limit_threads(config.threads), make_game(config.env, "train", config.seed) as game:
+            return time_game(GameRunner(config, game), seconds)
     with limit_threads(config.threads), open_env(config.env, "train", config.seed) as env:
         return time_training(config, Thinned(env) if thinned else env, seconds)
 
@@ -79,9 +84,10 @@ def _changes(given: Timing, taught: bool) -> Iterator[tuple[Kind, str]]:
     config, device = given.setup.config, given.setup.actor.device.type
     env, has_camera = config.env, any(s.kind == "image" for s in given.setup.actor.policy.sensors)
     yield from env.speed_changes(has_camera)
-    if not env.built_in and has_camera and not given.setup.aids:
+    if not env.built_in and has_camera and not (given.setup.aids or config.trains_several):
         yield "thinned", _THINNED
     may_overlap = config.trainer.kind == "ppo" and not (config.trainer.overlaps or given.setup.aids or taught)
+    may_overlap &= not config.trains_several
     side_by_side = device == "cuda" or (device == "cpu" and not env.built_in)
     if may_overlap and side_by_side and not given.setup.backend.resident:
         yield "overlap", "trainer.overlap=true"

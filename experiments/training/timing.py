@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from visenc.experiments.hardware import keep_freed_memory
 from visenc.experiments.runs.config import BudgetConfig, RunConfig
 from visenc.experiments.training.aids.teacher import untrained_teacher
 from visenc.experiments.training.data.rollout import Rollout
+from visenc.experiments.training.runners.game import GameRunner
 from visenc.experiments.training.runners.make import make_runner
 from visenc.experiments.training.runners.runner import Runner
 from visenc.experiments.training.setup import Setup, prepare
@@ -31,6 +33,7 @@ class Timing:
     step_seconds: dict[str, float]  # by phase
     host_bytes: int  # of this process, once its buffers are full
     game_bytes: int  # of the processes that it started
+    other_setups: Sequence[Setup] = ()  # of its further behaviours
 
     @property
     def steps_per_second(self) -> float:
@@ -47,7 +50,8 @@ class Timing:
         budget = self.setup.budget
         if budget.seconds:
             return budget.seconds - budget.before.seconds
-        return ((budget.steps or 0) - budget.before.steps) / self.steps_per_second
+        others = sum(setup.budget.steps or 0 for setup in self.other_setups)
+        return ((budget.steps or 0) - budget.before.steps + others) / self.steps_per_second
 
 
 def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
@@ -57,8 +61,7 @@ def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
     if untrained_teacher(config):  # timed as if the student took its steps, learning through torch as it will
         alone = config.arm.model_copy(update={"teacher": None})
         config = config.model_copy(update={"arm": alone, "execution": "eager"})
-    process = psutil.Process()
-    before = process.memory_info().rss
+    before = psutil.Process().memory_info().rss
     setup = prepare(config, env)
     at_once = {"buffer_init_steps": 0} if config.trainer.kind == "sac" else {}
     trainer = config.trainer.model_copy(update=at_once)
@@ -66,26 +69,54 @@ def time_training(config: RunConfig, env: Env, seconds: float) -> Timing:
     runner = make_runner(replace(setup, config=endless, budget=setup.budget.with_limit(_ENDLESS)), env)
     runner.start()
     _warm_up(runner, seconds)
+    step_seconds = _time_steps([runner], runner.iterate, env, seconds)
+    return Timing(setup, env.num_agents, step_seconds, *_memory([setup], before))
 
-    start, decoded = replace(runner.spent), env.transfer_seconds
-    while runner.spent.seconds - start.seconds < seconds:
-        runner.iterate()
-    spent = runner.spent
-    steps = spent.steps - start.steps
+
+def time_game(whole: GameRunner, seconds: float) -> Timing:
+    """`time_training` for several behaviours or teams, not yet started. Its steps are those of all that learn."""
+    keep_freed_memory()
+    before = psutil.Process().memory_info().rss
+    runners = list(whole.behaviors.values())
+    setups = [runner.setup for runner in runners]
+    for runner in runners:
+        runner.setup = replace(runner.setup, budget=runner.setup.budget.with_limit(_ENDLESS))
+        trainer = runner.setup.config.trainer
+        runner.rollout_size = min(max(trainer.batch_size, runner.env.num_agents), trainer.rollout_size)
+    whole.start()
+    whole.iterate()
+    step_seconds = _time_steps(runners, whole.iterate, whole.first.env, seconds)
+    agents = sum(map(whole.game.num_agents, whole.game.specs))
+    return Timing(setups[0], agents, step_seconds, *_memory(setups, before), setups[1:])
+
+
+def _time_steps(
+    runners: Sequence[Runner], iterate: Callable[[], object], env: Env, seconds: float
+) -> dict[str, float]:
+    """Seconds for each learnt step, by phase. All `runners` are on one clock."""
+    spent, decoded = runners[0].spent, env.transfer_seconds
+    start, steps = replace(spent), -sum(runner.spent.steps for runner in runners)
+    while spent.seconds - start.seconds < seconds:
+        iterate()
+    steps += sum(runner.spent.steps for runner in runners)
     decoding, acting = env.transfer_seconds - decoded, spent.act_seconds - start.act_seconds
-    uploading = min(steps * _upload_seconds(runner), acting)
+    uploading = min(steps * _upload_seconds(runners[0]), acting)
     simulating = spent.simulate_seconds - start.simulate_seconds - decoding
     updating = spent.update_seconds - start.update_seconds
     totals = (simulating, decoding + uploading, acting - uploading, updating)
+    return {phase: total / steps for phase, total in zip(PHASES, totals, strict=True)}
 
+
+def _memory(setups: Sequence[Setup], before: int) -> tuple[int, int]:
+    """Bytes of this process, which had so many `before` it built the `setups`, and of those that it started."""
+    process = psutil.Process()
     host_bytes, game_bytes = process.memory_info().rss, 0
-    if setup.actor.device.type == "cpu":  # buffers take memory only as they are filled
-        host_bytes = max(host_bytes, before + setup.memory_bytes)
+    if setups[0].actor.device.type == "cpu":  # buffers take memory only as they are filled
+        host_bytes = max(host_bytes, before + sum(setup.memory_bytes for setup in setups))
     for child in process.children(recursive=True):
         with suppress(psutil.Error):
             game_bytes += child.memory_info().rss
-    step_seconds = {phase: total / steps for phase, total in zip(PHASES, totals, strict=True)}
-    return Timing(setup, env.num_agents, step_seconds, host_bytes, game_bytes)
+    return host_bytes, game_bytes
 
 
 def _warm_up(runner: Runner, seconds: float) -> None:

@@ -50,6 +50,20 @@ class Sets(NamedTuple):
         return cls(table[present], upload(tokens, device), mask, upload(step, device))
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor, present: Tensor | None) -> Tensor:
+    """All are [sets, members, heads, size]. As in ML-Agents, scores are scaled by the width of all heads together."""
+    # One key at a time: on the few members of a group, torch's kernels for attention take several times as long.
+    scale = (query.shape[2] * query.shape[3]) ** -0.5
+    scores = torch.stack([(query * each).sum(3, keepdim=True) for each in key.split(1, 1)]) * scale
+    if present is not None:
+        scores = scores.masked_fill(~present.T[:, :, None, None, None], -math.inf)
+    shares, values = scores.softmax(0), value.split(1, 1)
+    mixed = shares[0] * values[0]
+    for share, each in zip(shares[1:], values[1:], strict=True):
+        mixed = torch.addcmul(mixed, share, each)
+    return mixed
+
+
 class GroupCritic(nn.Module):
     """It has encoders of its own, built like the policy's. Groups may have any size, and change it at any step."""
 
@@ -64,10 +78,11 @@ class GroupCritic(nn.Module):
         self.heads = math.gcd(width, _HEADS)
         with seeded(config.seed, "group critic"):
             self.with_action = swish_layers(width + actions.continuous + actions.choices, width, 1)
-            self.project = dense(width, 3 * width, _INITIAL_GAIN)  # queries, keys and values
-            self.merge = dense(width, width, _INITIAL_GAIN)
+            self.query, self.key, self.value, self.merge = (
+                dense(width, width, _INITIAL_GAIN) for _ in range(4)
+            )
             self.body = Body(network)
-            self.value = dense(self.body.width + 1, 1, gain=0.1)
+            self.output = dense(self.body.width + 1, 1, gain=0.1)
         self.register_buffer("most_members", torch.ones(()))
         use_channels_last(self)
 
@@ -81,11 +96,11 @@ class GroupCritic(nn.Module):
         tokens = layer_norm(torch.cat([alone, self.with_action(torch.cat([alone, actions], 1))]), [width])
         # Tokens are projected before they are dealt into sets, since each is in several.
         places = sets.tokens.flatten()
-        projected = self.project(tokens).index_select(0, places).view(count, most, 3, self.heads, -1)
-        query, key, value = projected.permute(2, 0, 3, 1, 4)
-        mask = None if sets.present is None else sets.present[:, None, None]
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=width**-0.5)
-        mixed = self.merge(mixed.transpose(1, 2).reshape(-1, width)) + tokens.index_select(0, places)
+        projected = (layer(tokens).index_select(0, places) for layer in (self.query, self.key, self.value))
+        query, key, value = (each.view(count, most, self.heads, -1) for each in projected)
+        mixed = self.merge(_attend(query, key, value, sets.present).view(-1, width)) + tokens.index_select(
+            0, places
+        )
         mixed = layer_norm(mixed, [width]).view(count, most, width)
         members = mixed.new_full((count, 1), most)
         if sets.present is not None:
@@ -98,7 +113,7 @@ class GroupCritic(nn.Module):
         """The estimate [N] for each row of `pooled`, and the memory after it."""
         hidden, memory = self.body(pooled[:, :-1], memory, sequences)
         with torch.autocast(pooled.device.type, enabled=False):
-            return self.value(torch.cat([hidden, pooled[:, -1:]], 1).float())[:, 0], memory.float()
+            return self.output(torch.cat([hidden, pooled[:, -1:]], 1).float())[:, 0], memory.float()
 
     def forward(
         self, pooled: Tensor, step: Tensor, memory: Tensor, sequences: Sequences | None

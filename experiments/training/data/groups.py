@@ -16,6 +16,7 @@ from visenc.experiments.training.data.collector import Collector
 from visenc.experiments.training.data.rollout import COMPLETE, NO_OUTCOME, NONE, OPEN
 
 _NO_ROWS: Array = np.empty(0, np.int64)
+_UNPLAYED = -(2**40)  # below it lie the groups of final rows whose episodes held no decision
 
 
 class GroupCollector(Collector):
@@ -59,13 +60,15 @@ class GroupCollector(Collector):
         reports.append((latest[agents], living[agents], timestep.reward, timestep.group_reward))
         self._credit(earning, reports)
 
+        before = self.rollout.size
         super().record(timestep, step)
         rows, records = self.rollout.rows, self._agents.records
         new, survivors = records["row"][agents], records["row"][: len(living)][living]
         groups = np.zeros_like(agents) if timestep.groups is None else timestep.groups
         rows["group"][new] = np.where(groups > 0, groups, -1 - agents)
-        finals = rows["next"][cut_off]
-        rows["group"][finals] = rows["group"][cut_off]
+        finals = np.arange(before + len(new), self.rollout.size)
+        rows["group"][finals] = _UNPLAYED - finals
+        rows["group"][rows["next"][cut_off]] = rows["group"][cut_off]
         living[agents] = False
         self._form_steps(new, records["row"][: len(living)][living])
         self._form_steps(finals, survivors)
