@@ -75,6 +75,16 @@ class Venue:
         if self._scene:
             self._scene.close()
 
+    def check(self, entrant: Entrant) -> None:
+        """Refuse a run that lacks a policy for one of the `teams`, or whose policies cannot be opened."""
+        for name in sorted(self._contested) if entrant.config else ():
+            if (folder := entrant.policy_folder(name)) is None:
+                raise VisencError(
+                    f"{entrant.name} has no policy for {name}, so it cannot take both sides. Train all of the "
+                    "game's behaviours in one run, with `behaviors`."
+                )
+            self._load(folder, entrant.trust)
+
     def play(self, first: Entrant, second: Entrant) -> tuple[Tally, Tally]:
         """The games of `first` against `second`: as the first of `teams`, and then as the second."""
         with self.match(first, second) as match:
@@ -108,12 +118,6 @@ class Venue:
                 f"{', '.join(game.specs)}, of which these runs play {', '.join(sorted(self._contested)) or 'none'}."
             )
         self.teams = [sorted(n for n in self._contested if team_of(n) == team) for team in self._team_numbers]
-        for run in self._runs:
-            if missing := [name for name in sorted(self._contested) if not run.policy_folder(name)]:
-                raise VisencError(
-                    f"{run.name} has no policy for {', '.join(missing)}, so it cannot take both sides. Train all of "
-                    "the game's behaviours in one run, with `behaviors`."
-                )
         has_script = all(game.scripted_actions(name) is not None for name in self._contested)
         self.references = ["random", "scripted"] if has_script else ["random"]
         # Without groups, each agent's game is counted, so the smallest team comes nearest to counting it once.
@@ -163,7 +167,10 @@ class Venue:
     def _misfit(self, game: Game) -> str:
         for run, (name, spec) in ((run, item) for run in self._runs for item in game.specs.items()):
             if folder := run.policy_folder(name):
-                trained = self._load(folder, run.trust)
+                try:
+                    trained = self._load(folder, run.trust)
+                except VisencError:  # no fault of the scene's, and `check` names it
+                    continue
                 try:
                     check_fit(trained, spec, run.name)
                     game.check_sensors(name, trained.policy.sensors)

@@ -8,6 +8,7 @@ import pandas as pd
 from visenc.experiments.studies.analysis.standings import OUTCOMES, Standings
 from visenc.experiments.studies.analysis.statistics import Estimate, Scores
 from visenc.experiments.studies.analysis.study import Study
+from visenc.experiments.studies.analysis.verdict import points
 
 Rows = list[list[str]]
 
@@ -17,9 +18,7 @@ _MOST_COLUMNS = 12  # opponents in a table; matches.csv has them all
 
 def rating_text(rating: Estimate) -> str:
     """In whole points, as in "412 [250, 530]"; the value alone if there is no interval."""
-    if math.isnan(rating.value):
-        return "-"
-    value, low, high = (f"{round(number, 0) + 0.0:,.0f}" for number in rating)
+    value, low, high = map(points, rating)
     return value if math.isnan(rating.low) else f"{value} [{low}, {high}]"
 
 

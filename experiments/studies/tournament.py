@@ -30,6 +30,8 @@ from visenc.text import user_path
 
 Say = Callable[[str], None]
 
+_MOST_FAULTS = 3
+
 
 def record_tournaments(
     folder: Path, planned: Sequence[RunConfig], settings: TournamentConfig, say: Say, warn: Say
@@ -52,71 +54,109 @@ def record_tournaments(
             config = own.model_copy(update={"run_dir": str(run.path)}) if own else run.config
             entrants[player] = Entrant(str(player), config, trust=own is not None)
         if host := next((entrant.config for entrant in entrants.values() if entrant.trust), None):
-            tournament = _Tournament(tournament_folder(folder, host), entrants, host, settings)
-            try:
-                with limit_threads(host.threads), tournament.closing:
-                    tournament.play(lambda text, task=task: say(f"{task}: {text}"))  # type: ignore[misc]
-                    if any(run.clip for run in planned):
-                        tournament.film()
-            except NotOpposedError:
-                pairings.write_summary(tournament.folder, {"opposed": False})
-            except VisencError as error:  # the runs are in hand, and the report says what it lacks
-                warn(f"The tournament on {task} was not finished. {error}")
-                tournament.note(refusal=str(error))
+            with limit_threads(host.threads):
+                tournament = _Tournament(task, tournament_folder(folder, host), entrants, host, settings)
+                tournament.record(any(run.clip for run in planned), say, warn)
 
 
 class _Tournament:
     """One task's pairings. The game is started only if there is something to play."""
 
     def __init__(
-        self, folder: Path, entrants: Mapping[Player, Entrant], host: RunConfig, settings: TournamentConfig
+        self,
+        task: str,
+        folder: Path,
+        entrants: Mapping[Player, Entrant],
+        host: RunConfig,
+        settings: TournamentConfig,
     ) -> None:
-        self.folder, self._policies, self._settings = folder, list(entrants), settings
+        self._task, self._folder, self._policies, self._settings = task, folder, list(entrants), settings
         self._entrants = {**entrants, **{Player.reference(name): Entrant(name) for name in REFERENCES}}
         self._build, self._summary = build_digest(host.env), pairings.read_summary(folder)
         self._played: list[Pairing] = []
-        self.closing = ExitStack()
+        self._faults: dict[Player, str] = {}
+        self._closing = ExitStack()
         hosts_first = sorted(entrants.values(), key=lambda entrant: not entrant.trust)
-        self._venue = cache(lambda: self.closing.enter_context(_open_venue(hosts_first, settings.games)))
+        self._venue = cache(lambda: self._closing.enter_context(_open_venue(hosts_first, settings.games)))
 
-    def note(self, **facts: Any) -> None:
+    def record(self, clip: bool, say: Say, warn: Say) -> None:
+        """Store the pairings and, with `clip`, a game between the leaders; or else why there are none."""
+        unopposed = {
+            "opposed": False,
+            "players": sorted(player.key + player.stamp for player in self._policies),
+        }
+        if unopposed.items() <= self._summary.items():
+            return
+        with self._closing:
+            try:
+                self._play(say)
+            except NotOpposedError:
+                pairings.write_summary(self._folder, unopposed)
+                return
+            except VisencError as error:  # the runs are in hand, and the report says what it lacks
+                warn(f"The tournament on {self._task} was not finished. {error}")
+                self._note(refusal=str(error))
+                return
+            try:
+                if clip:
+                    self._film()
+            except VisencError as error:
+                warn(f"No clip of a match was saved. {error}")
+
+    def _note(self, **facts: Any) -> None:
         """Add to what the stored summary says."""
         self._summary |= {"opposed": True, **facts}
-        pairings.write_summary(self.folder, self._summary)
+        pairings.write_summary(self._folder, self._summary)
 
-    def play(self, say: Say) -> None:
+    def _play(self, say: Say) -> None:
         """Play what is not stored. Each pairing is written as it ends, so a tournament that is stopped goes on."""
-        damage.clear_leftovers(self.folder.rglob("*"))
+        damage.clear_leftovers(self._folder.rglob("*"))
         games = self._settings.games
-        stored = pairings.read_pairings(self.folder, list(self._entrants), games=games, build=self._build)
+        stored = pairings.read_pairings(self._folder, list(self._entrants), games=games, build=self._build)
         if not (self._summary.get("teams") and self._summary.get("references") and stored):
             self._summary |= {"teams": self._venue().teams, "references": self._venue().references}
         references = [Player.reference(name) for name in self._summary["references"]]
         pairs = pairings.schedule(self._policies, references, self._settings.opponents)
-        by_name = {pairings.pairing_file(self.folder, *pair).name: pair for pair in pairs}
-        self.note(pairings=list(by_name), refusal="")
-        say(f"a tournament of {len(pairs)} pairings, {len(by_name.keys() & stored.keys())} played already")
+        by_name = {pairings.pairing_file(self._folder, *pair).name: pair for pair in pairs}
+        self._note(pairings=list(by_name), refusal="")
+        say(
+            f"{self._task}: a tournament of {len(pairs)} pairings, {len(by_name.keys() & stored)} played already"
+        )
         for name, (first, second) in by_name.items():
             if name not in stored:
+                if not (self._can_play(first) and self._can_play(second)):
+                    continue
                 sides = self._venue().play(self._entrants[first], self._entrants[second])
                 stored[name] = Pairing(first, second, sides)
-                pairings.write_pairing(self.folder, stored[name], games, self._build)
+                pairings.write_pairing(self._folder, stored[name], games, self._build)
             self._played.append(stored[name])
+        if faults := list(filter(None, self._faults.values())):
+            raise VisencError(" ".join(faults[:_MOST_FAULTS]))
 
-    def film(self) -> None:
+    def _can_play(self, player: Player) -> bool:
+        """A run that cannot be opened costs only its own pairings."""
+        if player not in self._faults:
+            venue, self._faults[player] = self._venue(), ""
+            try:
+                venue.check(self._entrants[player])
+            except VisencError as error:
+                self._faults[player] = str(error)
+        return not self._faults[player]
+
+    def _film(self) -> None:
         """Record a game between the two leaders, unless it is there."""
         contenders = list(dict.fromkeys(player.contender for player in self._policies))
         standings = Standings(contenders, self._played, self._summary["teams"])
         leaders = standings.leaders()
         stamps = [player.key + player.stamp for player in leaders]
-        if self._summary.get("clip") == stamps and is_picture(self.folder / CLIP):
+        if self._summary.get("clip") == stamps and is_picture(self._folder / CLIP):
             return
         titles = [f"{player} ({side})" for player, side in zip(leaders, standings.sides, strict=True)]
         with self._venue().match(*(self._entrants[player] for player in leaders)) as match:
             frames = record_match(match, [team[0] for team in standings.teams], titles)
         if frames:
-            write_whole(self.folder / CLIP, to_gif(frames))
-            self.note(clip=stamps)
+            write_whole(self._folder / CLIP, to_gif(frames))
+            self._note(clip=stamps)
 
 
 def _open_venue(runs: Sequence[Entrant], games: int) -> Venue:
@@ -154,6 +194,8 @@ def play_runs(players: Sequence[str | Path], games: int, trust: bool) -> Standin
     with limit_threads(first.threads), _open_venue(list(runs.values()), games) as venue:
         if Player.reference("scripted") in entrants and "scripted" not in venue.references:
             raise VisencError(f"'{first.env.name}' has no scripted players. Leave out `scripted`.")
+        for entrant in runs.values():
+            venue.check(entrant)
         played = [
             Pairing(one, other, venue.play(entrants[one], entrants[other]))
             for one, other in itertools.combinations(entrants, 2)

@@ -1,7 +1,7 @@
 """What a study's runs recorded, read without torch or numba."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,6 +46,7 @@ class Run:
     )  # steps, seconds, flops, MEASURES, and elo in self-play
     flaws: tuple[str, ...] = ()  # damaged files that do not cost it its score
     versions: tuple[Mapping[str, str], ...] = ()  # of the packages, in each session that trained it
+    behaviors: Mapping[str, Result] = field(default_factory=dict)  # of a run that trained several
 
     @property
     def title(self) -> str:
@@ -149,6 +150,7 @@ def _with_result(run: Run, folder: RunFolder, result: Result | None, curves: boo
         flaws.append(str(damaged(folder.metrics_file, fault, cure)))
     versions = tuple(session.get("versions", {}) for session in sessions)
     curve = smooth_curve(rows, result)
+    run = replace(run, behaviors=_behavior_results(folder, result, flaws.append))
     return replace(run, status=status, result=result, curve=curve, flaws=tuple(flaws), versions=versions)
 
 
@@ -183,21 +185,29 @@ def _made_with(run: Run) -> tuple[object, ...]:
     return run.result.get("sources", {}), run.result.get("build"), *machine
 
 
+def _behavior_results(folder: RunFolder, result: Result, warn: Callable[[str], None]) -> dict[str, Result]:
+    """Of each behaviour that a finished run trained. One that cannot be read is left out, as `warn` hears."""
+    names, results = result.get("behaviors"), {}
+    for name in names if isinstance(names, dict) else ():
+        own = folder.behavior(name)
+        if (found := own.sound_result()) is None:
+            warn(str(damaged(own.result_file, "it cannot be read", "The audit leaves this behaviour out.")))
+        elif found["status"] == "finished":
+            results[name] = found
+    return results
+
+
 def by_behavior(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Finished `runs` with the settings and results of each behaviour. A run of only one is in every list."""
 
     def of(run: Run, name: str) -> Run | None:
-        if not (run.config and (results := run.result.get("behaviors"))):
+        if not (run.config and run.config.behaviors):
             return run
         config = run.config.for_behavior(name)
-        return (
-            replace(run, config=config, result=run.result | results[name])
-            if config and name in results
-            else None
-        )
+        return replace(run, config=config, result=run.behaviors[name]) if name in run.behaviors else None
 
-    names = dict.fromkeys(name for run in runs for name in run.result.get("behaviors", ()))
-    found = {name: [own for run in runs if (own := of(run, name))] for name in names}
+    names = dict.fromkeys(name for run in runs for name in run.behaviors)
+    found = {name: [own for run in runs if (own := of(run, name)) and own.config] for name in names}
     return {name: own for name, own in found.items() if own} or {"": list(runs)}
 
 

@@ -163,6 +163,8 @@ def read_standings(folder: Path, runs: Sequence[Run], warn: Callable[[str], None
         return None
     if planned := summary.get("pairings"):  # an earlier command may have left others
         pairings = {name: pairings[name] for name in planned if name in pairings}
+    if not any(pairing.first in players for pairing in pairings.values()):  # only the references' own is left
+        pairings = {}
     by_stamp = {player.key + player.stamp: player for player in everyone}
     filmed = [by_stamp[stamp] for stamp in summary.get("clip", ()) if stamp in by_stamp]
     clip = home / CLIP if len(filmed) == 2 and (home / CLIP).exists() else None

@@ -1,7 +1,7 @@
 """Compares contenders pair by pair, and says in a sentence what came out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,23 +106,22 @@ def verdict(board: Scoreboard, comparisons: Sequence[Comparison], measure: str =
 
 
 def _gap(board: Scoreboard, pair: Comparison, measure: str) -> str:
+    shown = points if measure == "rating" else number
     if not pair.tied:
-        lead = f"{pair.better} leads {pair.worse} by {number(pair.gap.value)} in {measure}"
-        return f"{lead} (95% interval {_range(pair)})"
-    tie = f"{pair.better} and {pair.worse} tie, at a {measure} of {number(board.iqm(pair.better))}"
+        lead = f"{pair.better} leads {pair.worse} by {shown(pair.gap.value)} in {measure}"
+        return f"{lead} (95% interval {_range(pair, shown)})"
+    tie = f"{pair.better} and {pair.worse} tie, at a {measure} of {shown(board.iqm(pair.better))}"
     if not pair.clear:
         return tie
-    lead = number(board.returns[pair.better].mean() - board.returns[pair.worse].mean())
+    lead = shown(board.returns[pair.better].mean() - board.returns[pair.worse].mean())
     return f"in their typical runs {tie}, but over all runs {pair.better} leads by {lead}"
 
 
-def _range(pair: Comparison) -> str:
-    low = "just above 0" if pair.clear and pair.gap.low == 0 else number(pair.gap.low)
+def _range(pair: Comparison, shown: Callable[[float], str]) -> str:
+    low = "just above 0" if pair.clear and pair.gap.low == 0 else shown(pair.gap.low)
     if math.isinf(pair.gap.high):
         return "unbounded" if math.isinf(pair.gap.low) else f"from {low} upwards"
-    return (
-        f"up to {number(pair.gap.high)}" if math.isinf(pair.gap.low) else f"{low} to {number(pair.gap.high)}"
-    )
+    return f"up to {shown(pair.gap.high)}" if math.isinf(pair.gap.low) else f"{low} to {shown(pair.gap.high)}"
 
 
 def _solved(board: Scoreboard, pair: Comparison) -> list[str]:
@@ -177,6 +176,11 @@ def number(value: float) -> str:
     if decimals is None:
         decimals = max(5, 1 - math.floor(math.log10(abs(value))))
     return f"{value:,.{decimals}f}"
+
+
+def points(rating: float) -> str:
+    """A rating or a gap between two, in whole points."""
+    return "-" if math.isnan(rating) else f"{round(rating, 0) + 0.0:,.0f}"
 
 
 def listed(names: Sequence[str]) -> str:
