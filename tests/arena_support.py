@@ -5,6 +5,7 @@ import torch
 
 from support import composed
 from visenc.experiments.envs.arena.device.launching import as_records
+from visenc.experiments.envs.arena.game import ArenaGame
 from visenc.experiments.envs.arena.world import BODY
 from visenc.experiments.envs.controllers import RandomController
 from visenc.experiments.envs.interface import Actions, fresh_arrays
@@ -14,6 +15,7 @@ from visenc.experiments.envs.resident import StepResult
 # Overlapping pieces of road are equally deep, so rounding picks the one that is drawn.
 TRACK_PIXELS = 0.08
 TASKS = ["seek", "push_block", "hallway", "track", "switches", "ramp", "pyramids"]
+TEAM_TASKS = ["soccer", "crew_push", "hide_and_seek"]
 VARIED = [f"env.variation.{key}" for key in ("colours=1", "textures=1", "lighting=1", "distractors=6")]
 NOISY = ["env.variation.ray_jitter=0.05", "env.variation.ray_dropout=0.1"]
 STACKED = ["env.camera.stacks=2", "env.rays.stacks=3"]
@@ -28,6 +30,10 @@ def arena(task, worlds, *overrides):
     """With every variation, stack and sampler that `task` can have."""
     settings = (f"env=arena/{task}", f"env.num_worlds={worlds}", *VARIED, *NOISY, *STACKED)
     return make_env(composed(*settings, *SAMPLED.get(task, ()), *overrides).env, "train", 0)
+
+
+def team_arena(task, worlds, *overrides):
+    return ArenaGame(composed(f"env=arena/{task}", f"env.num_worlds={worlds}", *overrides).env, "train", 0)
 
 
 class Pair:

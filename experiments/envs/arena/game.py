@@ -101,14 +101,18 @@ class ArenaGame(Simulation[TeamTask], Game):
     def _join(self, actions: Mapping[str, Actions]) -> Actions:
         """All teams' actions as [N, agents, ...], with zeros for those who are out."""
         zeros = Actions.zeros(self._shape[0] * self._shape[1], self.task.actions)
+        joint = Actions(*(part.reshape(*self._shape, part.shape[1]) for part in zeros))
         for name, side in self.sides.items():
-            if count := len(side.playing):
-                rows = side.world_of[side.playing] * self._shape[1] + side.body_of[side.playing]
-                for part, given in zip(zeros, actions[name], strict=True):
-                    if given.shape != (count, part.shape[1]):
-                        raise ValueError(f"actions of shape {given.shape} for {count} agents of {name}")
-                    part[rows] = given
-        return Actions(*(part.reshape(*self._shape, part.shape[1]) for part in zeros))
+            if not len(playing := side.playing):
+                continue
+            for part, given in zip(joint, actions[name], strict=True):
+                if given.shape != (len(playing), part.shape[2]):
+                    raise ValueError(f"actions of shape {given.shape} for {len(playing)} agents of {name}")
+                if len(playing) == len(side.everyone):
+                    part[:, side.members] = given.reshape(len(part), side.size, part.shape[2])
+                else:
+                    part[side.world_of[playing], side.body_of[playing]] = given
+        return joint
 
     def _timesteps(
         self, sinks: Sinks, settled: Mapping[str, tuple[Array, Array, Endings | None]], lost: bool

@@ -38,21 +38,27 @@ class Side:
         self.playing = self.everyone  # those who were asked to decide
         self.read: list[str] = []  # the sensors that the last time step observed
 
-        self._noise_offsets = self.body_of.astype(np.uint64) * np.uint64(_NOISE_STRIDE)
         mates, opponents = np.split(np.roll(np.arange(task.agents), -first), [self.size])
         self._orders = np.array([[*np.roll(mates, -member), *opponents] for member in range(self.size)])
         mate, opponent = (task.tags.index(t) if t in task.tags else w.UNTAGGED for t in ("mate", "opponent"))
         # Everyone is seen in the colours of the same two agents, which variation may have changed.
         self._looks = (mate, sizes[0] - 1, opponent, task.agents - sum(sizes[2:]) - 1)
+        self._forms = worlds.bodies["form"][:, self.members]
         self._turned = task.teams[team].turned
         self._write_views = linked_loop(write_view, task.kernels.view or unchanged)
 
     def look(self, agents: Array) -> None:
         """Bring the views of these `agents` up to date."""
         worlds, views = self._worlds, self.views
-        worlds.steps.take(self.world_of, out=views.steps)
-        worlds.looks.take(self.world_of, out=views.looks)
-        np.add(worlds.seeds.take(self.world_of), self._noise_offsets, out=views.seeds)
+        _share_episodes(
+            worlds.steps,
+            worlds.looks,
+            worlds.seeds,
+            self.members.start,
+            views.steps,
+            views.looks,
+            views.seeds,
+        )
         sides = (self._orders, self.team, self._turned, self._looks)
         self._write_views(
             agents, worlds.bodies, worlds.steps, *sides, self._task.settings_array(), views.bodies
@@ -60,7 +66,7 @@ class Side:
 
     def present(self) -> Array:
         """bool [agents]: who is in its world now."""
-        return np.asarray(self._worlds.bodies["form"][:, self.members] != w.ABSENT).reshape(-1)
+        return np.asarray(self._forms != w.ABSENT).reshape(-1)
 
     def settle(self, outcome: TeamOutcome, over: Array) -> tuple[Array, Array, Endings | None]:
         """For all agents, the whole reward and the group's part of it that their next decision finds. And the
@@ -69,6 +75,8 @@ class Side:
         group_reward = scores["reward"].repeat(self.size)
         reward = outcome.rewards[:, self.members].reshape(-1) + group_reward
         present, endings = self.present(), None
+        if len(self.playing) == np.count_nonzero(present) == len(present) and not np.count_nonzero(over):
+            return reward, group_reward, None
         goes_on = present & ~over.repeat(self.size)
         if len(ended := self.playing[~goes_on[self.playing]]):
             worlds = self.world_of[ended]
@@ -123,6 +131,18 @@ class Side:
             return {}
         self.look(agents)
         return {name: self.sensors[name].peek(self.views, agents) for name in self.read}
+
+
+@lean_kernel
+def _share_episodes(
+    steps: Array, looks: Array, seeds: Array, first: int, own_steps: Array, own_looks: Array, own_seeds: Array
+) -> None:
+    """Give each view its world's step and look, and a seed of its own. `first` is the team's first body."""
+    size = len(own_steps) // len(steps)
+    for agent in range(len(own_steps)):
+        world, body = agent // size, first + agent % size
+        own_steps[agent], own_looks[agent] = steps[world], looks[world]
+        own_seeds[agent] = seeds[world] + np.uint64(body) * np.uint64(_NOISE_STRIDE)
 
 
 @lean_kernel

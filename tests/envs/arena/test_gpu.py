@@ -8,11 +8,18 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from arena_support import TASKS, TRACK_PIXELS, Pair, arena, assert_close
+from arena_support import TASKS, TEAM_TASKS, TRACK_PIXELS, Pair, arena, assert_close, team_arena
 from support import ROOT
+from visenc.experiments.envs.arena.jit import link
+from visenc.experiments.envs.arena.kernel_task import write_controls, write_vector
+from visenc.experiments.envs.arena.side import unchanged, write_view
+from visenc.experiments.envs.arena.team_physics import move_agents
+from visenc.experiments.envs.arena.team_task import score_world
+from visenc.experiments.envs.interface import Actions
 from visenc.experiments.envs.parameters import Parameter
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="numba-cuda has no build for macOS")
@@ -46,11 +53,21 @@ def launches_of(task, patch):
     return found
 
 
-def test_every_kernel_compiles_to_ptx_and_the_busy_ones_in_float32(monkeypatch):
+def assert_compiles(kernel, signature, float32, major):
     from numba import cuda
 
     device = SimpleNamespace(compute_capability=(8, 0))
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=(major, 0), abi="numba")
+    assert f".target sm_{major}0" in ptx
+    assert ".extern" not in ptx  # such as an allocator
+    if float32:
+        wide = re.findall(r"^\s*(?!ld\.|cvt\.)\S+\.f64.*", ptx, re.M)
+        assert [line for line in wide if RANGE_REDUCTION not in line] == []
+
+
+def test_every_kernel_compiles_to_ptx_and_the_busy_ones_in_float32(monkeypatch):
     launches = set()
     for task in TASKS:
         with monkeypatch.context() as patch:
@@ -58,14 +75,48 @@ def test_every_kernel_compiles_to_ptx_and_the_busy_ones_in_float32(monkeypatch):
     # A second signature would be compiled in the middle of a capture.
     assert len({kernel for kernel, _, _ in launches}) == len(launches) > 2 * len(TASKS)
     assert sum(float32 for _, _, float32 in launches) == 3  # physics, camera and rays
-    for kernel, signature, float32 in launches:
+    for launch in launches:
         for major in (8, 9):
-            ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=(major, 0), abi="numba")
-            assert f".target sm_{major}0" in ptx
-            assert ".extern" not in ptx  # such as an allocator
-            if float32:
-                wide = re.findall(r"^\s*(?!ld\.|cvt\.)\S+\.f64.*", ptx, re.M)
-                assert [line for line in wide if RANGE_REDUCTION not in line] == []
+            assert_compiles(*launch, major)
+
+
+task_kernel = None  # the placeholder that `link` fills
+
+
+def generate_world(world, bodies, rngs, settings):
+    task_kernel(bodies[world], rngs[world], settings[0])
+
+
+@pytest.mark.parametrize("name", TEAM_TASKS)
+def test_a_team_tasks_kernels_compile_to_ptx_and_its_physics_in_float32(name):
+    """Any agent's frame and rays are the two kernels above, given what `write_view` wrote."""
+    from numba.cuda.typing.typeof import typeof
+
+    from visenc.experiments.envs.arena.device.gpu import grid_kernel
+
+    game = team_arena(name, 2)
+    task, bodies, steps = game.task, game.worlds.bodies, game.worlds.steps
+    kernels, settings, rows = task.kernels, task.settings_array(), np.zeros((2, 3), np.float32)
+    actions = Actions.zeros(2, task.actions)
+    joint = Actions(*(np.stack([part] * task.agents, axis=1) for part in actions))
+    sides = (np.zeros((2, 2), np.int64), 1, True, (0, 0, 0, 0))
+    linked = [
+        (generate_world, kernels.generate, (bodies, np.zeros((2, 1), np.uint64), settings)),
+        (
+            score_world,
+            kernels.score,
+            (bodies, steps, *joint, settings, *task.score_teams(game.worlds, joint)),
+        ),
+        (write_view, kernels.view or unchanged, (steps, bodies, steps, *sides, settings, bodies)),
+        (write_controls, kernels.controls, (*actions, rows)),
+        (write_vector, kernels.vector, (bodies, steps, settings, 2, rows)),
+    ]
+    launches = [(link(template, task_kernel=own), args, False) for template, own, args in linked if own]
+    if name == TEAM_TASKS[0]:  # they share it
+        motion = (*np.float32(task.motion[:3]), task.motion.ticks)
+        launches.append((move_agents, (bodies, rows[None], rows[None], *motion), True))
+    for thread, arguments, float32 in launches:
+        assert_compiles(grid_kernel(thread, float32), (typeof(2), typeof(arguments)), float32, 9)
 
 
 def test_the_simulator_plays_every_task_as_the_host_does(tmp_path):

@@ -54,7 +54,7 @@ class CrewPush(TeamTask):
         return BLOCKS + self.small + self.medium + self.large
 
     @property
-    def kernels(self) -> TeamKernels:
+    def kernels(self) -> TeamKernels:  # type: ignore[override]
         return TeamKernels(_generate, _score, solve=_solve)
 
 
@@ -100,7 +100,7 @@ def _generate(bodies: Array, rng: Array, settings: Record) -> None:
     for index in range(count):
         pushers = 1 + int(index >= settings.small) + int(index >= settings.small + settings.medium)
         block, size = bodies[BLOCKS + index], pushers + 0.5
-        w.shape(block, w.BOX, size, 0.75, size, heavy(pushers))
+        w.shape(block, w.BOX, size, 1.2, size, heavy(pushers))
         w.paint(block, pushers - 1, _COLOURS[pushers - 1], w.PLAIN)
         play = (lane - size - 1.2) / 2
         right = mirror * lane * ((first_lane + index) % count - (count - 1) / 2) + w.uniform(rng, -play, play)

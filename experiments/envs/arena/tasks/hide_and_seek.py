@@ -53,7 +53,7 @@ class HideAndSeek(TeamTask):
         return self.agents + BOXES + self.boxes
 
     @property
-    def kernels(self) -> TeamKernels:
+    def kernels(self) -> TeamKernels:  # type: ignore[override]
         return TeamKernels(_generate, _score, three_branches, vector=_vector, view=_view, solve=_solve)
 
     def kernel_settings(self) -> dict[str, float]:
@@ -62,8 +62,9 @@ class HideAndSeek(TeamTask):
 
 
 @kernel
-def _obstacles(bodies: Array, settings: Record) -> Array:
-    return bodies[settings.agents + INNER : settings.agents + BOXES + settings.boxes]
+def _obstacles(settings: Record) -> slice:
+    """Where the inner walls and the boxes are among the bodies."""
+    return slice(settings.agents + INNER, settings.agents + BOXES + settings.boxes)
 
 
 @kernel
@@ -85,7 +86,7 @@ def _score(
     lead = 1.0
     for seeker in seekers:
         for hider in bodies[: settings.hiders]:
-            if lead > 0.0 and sees(seeker, hider, _obstacles(bodies, settings), settings.sight_degrees):
+            if lead > 0.0 and sees(seeker, hider, bodies[_obstacles(settings)], settings.sight_degrees):
                 lead = -1.0
     tally.memo += lead
     for team in range(2):
@@ -177,7 +178,7 @@ def _solve(view: Array, team: int, steps: int, settings: Record, continuous: Arr
 @kernel
 def _seek(view: Array, settings: Record, choices: Array) -> None:
     """Follow a hider in sight. Otherwise go round the rooms, looking into each. It uses only what it could see."""
-    me, obstacles = view[0], _obstacles(view, settings)
+    me, obstacles = view[0], view[_obstacles(settings)]
     for hider in view[settings.seekers : settings.agents]:
         if hider.form != w.ABSENT and sees(me, hider, obstacles, settings.sight_degrees):
             turn_to(me, hider.x, hider.z, choices)
@@ -193,7 +194,7 @@ def _seek(view: Array, settings: Record, choices: Array) -> None:
 @kernel
 def _hide(view: Array, settings: Record, choices: Array) -> None:
     """Go to the room opposite the seekers' own, and there to the spot in reach that is best out of their sight."""
-    me, obstacles, seekers = view[0], _obstacles(view, settings), view[settings.hiders : settings.agents]
+    me, obstacles, seekers = view[0], view[_obstacles(settings)], view[settings.hiders : settings.agents]
     room, x, z = _room(obstacles, me.x, me.z), float(me.x), float(me.z)
     ahead = (_room(obstacles, seekers[0].x, seekers[0].z) + 2 - room) % 4
     if seekers[0].mobility == w.FIXED and ahead != 0:

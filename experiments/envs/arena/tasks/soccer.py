@@ -51,7 +51,7 @@ class Soccer(TeamTask):
         return self.agents + BALL + 1
 
     @property
-    def kernels(self) -> TeamKernels:
+    def kernels(self) -> TeamKernels:  # type: ignore[override]
         return TeamKernels(_generate, _score, three_branches, view=_view, solve=_solve)
 
 
