@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from visenc.experiments.envs.drivers import Drivers
 from visenc.experiments.envs.game import BehaviorView, Game, Sinks, TimeSteps
 from visenc.experiments.envs.interface import Actions, Sink, TimeStep
 
 
 class OneBehavior(BehaviorView):
-    """The agents with the full `name`, while `drivers` play all others. It owns `game`, and closes it."""
+    """The agents with the full `name`, while `drivers` play all others. It owns `game`, and closes it.
 
-    def __init__(self, game: Game, name: str, drivers: Drivers) -> None:
+    It plays on until they report. If they `may_leave` for good, it returns empty time steps meanwhile.
+    """
+
+    def __init__(self, game: Game, name: str, drivers: Drivers, may_leave: bool = False) -> None:
         super().__init__(game, name)
-        self._drivers = drivers
+        self._drivers, self._may_leave = drivers, may_leave
         self._answers: dict[str, Actions] = {}  # the drivers', to the last time steps
         for other in game.specs:
             if other != name:
@@ -49,4 +54,6 @@ class OneBehavior(BehaviorView):
             self._answers = self._drivers.act(timesteps)
             if ours is not None:
                 return ours
+            if self._may_leave:
+                return TimeStep(np.empty(0, np.int64), sinks(self.behavior)(0), np.empty(0, np.float32))
             timesteps = self.game.step(self._answers, sinks)

@@ -48,7 +48,9 @@ def open_scored_env(config: RunConfig, seed: int | None = None, trust: bool = Fa
     env, split, seed = config.env, config.eval.split, config.eval.seed if seed is None else seed
     if not (config.trains_several and isinstance(env, GameSettings)):
         return open_env(env, split, seed)
-    game, folder = make_game(env, split, seed), RunFolder.of(config)
+    # With one of several behaviours named, a scene would count as hung while that one is away.
+    scene = env.model_copy(update={"behavior": None}) if config.behaviors else env
+    game, folder = make_game(scene, split, seed), RunFolder.of(config)
     whole = RunFolder(folder.path.resolve().parent.parent) if config.behaviors and env.behavior else folder
     order = [env.behavior] if env.behavior else [*config.behaviors]
 
@@ -73,7 +75,7 @@ def open_scored_env(config: RunConfig, seed: int | None = None, trust: bool = Fa
                 f"No agent of '{order[0] if order else env.chosen}' decided within eval.max_episode_steps, "
                 f"so there is no score. The game had: {', '.join(game.specs)}."
             )
-        return OneBehavior(game, name, Drivers(driver))
+        return OneBehavior(game, name, Drivers(driver), may_leave=bool(config.behaviors))
     except BaseException:
         game.close()
         raise
