@@ -162,7 +162,7 @@ def update_ends(answered: np.ndarray, answers_per_buffer: int) -> list[int]:
     """An update is a long wait for an answer, and comes at most once per buffer."""
     waits = np.diff(answered, prepend=answered[0])
     apart = answers_per_buffer // 2
-    waits[:apart] = 0  # start-up
+    waits[: answers_per_buffer * 19 // 20] = 0  # no buffer is full yet, so these waits are for something else
     long = waits > max(10 * np.median(waits), 0.2 * np.sort(waits)[-2])
     return [int(i) for i in long.nonzero()[0] if waits[i] == waits[i - apart : i + apart].max()]
 

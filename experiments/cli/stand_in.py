@@ -28,7 +28,7 @@ def main() -> int:
     os.environ.setdefault("NUMBA_NUM_THREADS", "1")
 
     from visenc.experiments.configuration.composer import Composer
-    from visenc.experiments.envs.arena.config import ArenaConfig
+    from visenc.experiments.envs.arena.config import ArenaConfig, TeamArenaConfig
     from visenc.experiments.envs.arena.team_task import TeamTask
     from visenc.experiments.envs.unity.stand_in.arena_scene import ArenaScene
     from visenc.settings import parse
@@ -39,7 +39,7 @@ def main() -> int:
     try:
         config = Composer().run_config(overrides).env
         assert isinstance(config, ArenaConfig)
-        if config.kind == "team_arena":
+        if isinstance(config, TeamArenaConfig):
             task = parse(*locate(config.task, TeamTask, "env.task"), "env.task")  # type: ignore[type-abstract]
             config = config.with_worlds(max(config.num_worlds // task.agents, 1))
         return serve(
