@@ -1,6 +1,7 @@
 """Plays tournaments: that of each of a study's games, and one between any runs."""
 
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -31,6 +32,7 @@ from visenc.text import user_path
 Say = Callable[[str], None]
 
 _MOST_FAULTS = 3
+_SECONDS_BETWEEN_LINES = 30
 
 
 def record_tournaments(
@@ -122,7 +124,11 @@ class _Tournament:
         say(
             f"{self._task}: a tournament of {len(pairs)} pairings, {len(by_name.keys() & stored)} played already"
         )
-        for name, (first, second) in by_name.items():
+        said = time.monotonic()
+        for done, (name, (first, second)) in enumerate(by_name.items()):
+            if time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+                say(f"  {done} of {len(pairs)} pairings")
+                said = time.monotonic()
             if name not in stored:
                 if not (self._can_play(first) and self._can_play(second)):
                     continue

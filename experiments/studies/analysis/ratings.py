@@ -36,4 +36,5 @@ def bradley_terry(count: int, pairs: ArrayLike, tallies: ArrayLike, anchor: int)
         strengths += step * min(1, _LONGEST_STEP / max(longest, 1e-12))
         if longest < 1e-7:
             break
-    return np.round(ELO * (strengths - strengths[anchor]), 3) + 0.0  # equal players are exactly equal
+    ratings: Scores = np.round(ELO * (strengths - strengths[anchor]), 3)  # so that equal players tie exactly
+    return ratings + 0.0  # and none has a negative zero
