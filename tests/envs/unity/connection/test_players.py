@@ -129,7 +129,7 @@ def test_a_failed_player_is_replaced_and_its_episodes_are_lost(fault, cause):
     with unity_env(path=build("--fault", f"{fault}=3")) as env:
         timesteps = walk(env, 2, sensors=[])
         if fault == "hang":  # impatient with this player only, since its successor needs time to load
-            env._fleet.players[0].config = unity_run(path="Quiz", timeout_wait=0.3).env
+            env.game._fleet.players[0].config = unity_run(path="Quiz", timeout_wait=0.3).env
         timesteps.append(env.step(Actions.zeros(4, env.spec.actions), fresh_arrays([])))
         stats = env.take_stats()
     assert [timestep.lost is None for timestep in timesteps] == [True, True, True, False]
