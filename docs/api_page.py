@@ -15,6 +15,8 @@ PUBLIC: dict[str, list[str] | None] = {
     "visenc.aids": None,
     f"{ARENA}.task": ["Task", "Outcome", "discrete"],
     f"{ARENA}.kernel_task": ["KernelTask", "Kernels"],
+    f"{ARENA}.team_task": ["TeamTask", "Team", "TeamKernels"],
+    f"{ARENA}.team_world": ["place_member", "scatter_member", "heavy", "swap_looks", "is_clear", "sees"],
     f"{ARENA}.jit": ["kernel"],
     f"{ARENA}.physics": ["Motion"],
     f"{ARENA}.world": [

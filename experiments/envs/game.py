@@ -109,6 +109,7 @@ class BehaviorView(Env):
 
     @property
     def agents_seen(self) -> int | None:  # type: ignore[override]
+        """As the game counts them now."""
         return self.game.agents_seen(self.behavior) if self._appeared else 0
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from visenc.errors import VisencError
 from visenc.experiments.envs.controllers import Controller
 from visenc.experiments.envs.controllers import RandomController as RandomController
+from visenc.experiments.envs.controllers import ScriptedController as ScriptedController
 from visenc.experiments.envs.interface import UNKNOWN_SUCCESS, Actions, Array, Env, TimeStep, fresh_arrays
 from visenc.experiments.hardware import upload
 from visenc.experiments.inference.actor import Actor
@@ -16,21 +17,6 @@ from visenc.experiments.runs.config import EvalConfig
 
 # How far apart the bounds of a success rate may lie before they are reported, and before the rate is left out.
 _SUCCESS_DOUBTFUL, _SUCCESS_UNKNOWN = 0.01, 0.1
-
-
-class ScriptedController:
-    """The task's own solver. Check first that `env.scripted_actions()` is not None."""
-
-    sensors = ()
-
-    def __init__(self, env: Env) -> None:
-        self._env = env
-
-    def act(self, timestep: TimeStep) -> Actions:
-        """The solver's actions. It reads the world itself, and no sensor."""
-        actions = self._env.scripted_actions()
-        assert actions is not None
-        return actions
 
 
 class PolicyController:

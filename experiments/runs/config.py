@@ -84,9 +84,12 @@ class Workload(NamedTuple):
 
 
 class PPOConfig(_TrainerConfig):
-    """PPO's hyperparameters, under ML-Agents' names: `beta` weighs the entropy, `epsilon` is the clip range."""
+    """PPO's hyperparameters, under ML-Agents' names: `beta` weighs the entropy, `epsilon` is the clip range.
 
-    kind: Literal["ppo"]
+    MA-POCA has the same. Its baseline's loss has half of `value_weight`.
+    """
+
+    kind: Literal["ppo", "poca"]
     num_epoch: PositiveInt
     beta: NonNegativeFloat
     beta_schedule: Schedule
@@ -111,12 +114,6 @@ class PPOConfig(_TrainerConfig):
     def workload(self) -> Workload:
         """Each step is learnt from once per epoch."""
         return Workload(self.num_epoch, 1, self.num_epoch)
-
-
-class POCAConfig(PPOConfig):
-    """MA-POCA's hyperparameters, which are PPO's. The baseline's loss has half of `value_weight`."""
-
-    kind: Literal["poca"]  # type: ignore[assignment]
 
 
 class SACConfig(_TrainerConfig):
@@ -153,7 +150,7 @@ class SACConfig(_TrainerConfig):
         return Workload(learnt, learnt, self.batch_size / self.reward_signal_steps_per_update)
 
 
-TrainerConfig = Annotated[PPOConfig | POCAConfig | SACConfig, Field(discriminator="kind")]
+TrainerConfig = Annotated[PPOConfig | SACConfig, Field(discriminator="kind")]
 
 
 class SelfPlayConfig(Settings):
@@ -307,6 +304,9 @@ class RunConfig(Settings):
         if self.trainer.overlaps and self.trainer.kind == "poca" and self.network.memory:
             raise ValueError("POCA with memory cannot overlap its updates. Add trainer.overlap=false.")
         if not self.trains_several:
+            env = self.env
+            if env.kind == "unity" and env.others is not None and not env.chosen:
+                raise ValueError("env.others is set, so say with env.behavior which behaviour is trained.")
             return self
         what = "Self-play" if self.self_play else "Training several behaviours"
         if not isinstance(self.env, GameSettings):

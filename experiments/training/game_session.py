@@ -150,7 +150,7 @@ class GameSession(RunSession):
             self._warn(f"'{name}' is configured, but never asked for a decision, so it was not trained.")
         for part in self._parts.values():
             self._score_part(part)
-        score: dict[str, Any] = self._parts[self._first.name].outcome["eval"]
+        score: dict[str, Any] = self._parts[self.runner.first.name].outcome["eval"]
         return score
 
     def _score_part(self, part: _Part) -> None:

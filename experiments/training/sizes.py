@@ -9,6 +9,7 @@ from torch import nn
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.layers import MAX_DENSE_WEIGHTS
 from visenc.errors import VisencError
+from visenc.experiments.envs.arena.config import ArenaConfig
 from visenc.experiments.hardware import free_memory
 from visenc.experiments.runs.config import RunConfig, flatten
 
@@ -67,7 +68,7 @@ def needs_before_building(config: RunConfig, capacity: int, observation_bytes: i
     if trainer.kind != "sac":
         keys = f"trainer.num_epoch ({trainer.num_epoch:,}) or trainer.buffer_size ({trainer.buffer_size:,})"
         needs[keys] = trainer.num_epoch * trainer.buffer_size * _BYTES_PER_SAMPLE
-    if config.env.kind == "arena":  # scoring comes last, when a failure costs the most
+    if isinstance(config.env, ArenaConfig):  # scoring comes last, when a failure costs the most
         worlds = config.env.eval_worlds
         needs[f"env.eval_worlds ({worlds:,}), or the sensors' size or stacks"] = worlds * observation_bytes
     return needs

@@ -58,7 +58,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, present: Tensor | None) -
     if present is not None:
         scores = scores.masked_fill(~present.T[:, :, None, None, None], -math.inf)
     shares, values = scores.softmax(0), value.split(1, 1)
-    mixed = shares[0] * values[0]
+    mixed: Tensor = shares[0] * values[0]
     for share, each in zip(shares[1:], values[1:], strict=True):
         mixed = torch.addcmul(mixed, share, each)
     return mixed

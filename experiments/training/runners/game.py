@@ -132,7 +132,7 @@ class GameRunner:
         return runner, metrics
 
     def _act(self) -> dict[str, Actions]:
-        actions = {}
+        actions: dict[str, Actions] = {}
         for name, timestep in self._timesteps.items():
             if (runner := self._runners[name]) is None:
                 actions |= self._drivers.act({name: timestep})

@@ -100,6 +100,6 @@ class ResidentRunner(Runner):
         spent.shared_seconds += seconds * (engines > 1)
         return steps, episodes, update
 
-    def _diverged(self, error: FloatingPointError) -> DivergenceError:
+    def diverged(self, error: FloatingPointError) -> DivergenceError:
         self.learner.collector.check_finite(self.spent.steps)
-        return super()._diverged(error)
+        return super().diverged(error)
