@@ -52,8 +52,15 @@ def usable_devices(name: str) -> list[torch.device]:
     return [first]
 
 
-def use_bfloat16(precision: str, device: torch.device) -> bool:
-    """Whether `trainer.precision` means bfloat16 on `device`. `auto` does on Ampere and later GPUs."""
+def use_bfloat16(precision: str, device: torch.device, on_cpu: bool = False) -> bool:
+    """Whether `trainer.precision` means bfloat16 on `device`.
+
+    `auto` does on Ampere and later GPUs, and if it may be `on_cpu`, on x86 processors with instructions for it.
+    """
+    if precision == "auto" and device.type == "cpu" and on_cpu:
+        from llvmlite.binding import get_host_cpu_features
+
+        return bool(get_host_cpu_features().get("avx512bf16"))
     if precision == "auto":
         return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return precision == "bfloat16"

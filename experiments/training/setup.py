@@ -143,7 +143,7 @@ def prepare(config: RunConfig, env: Env) -> Setup:
     needs_frames = shifted or any(signal.network_settings.vis_encode_type for signal in config.aids.signals)
     cached = trainer.cache_features and not needs_frames and any(b.cacheable for b in policy.fusion.branches)
     algorithm = trainer_class(config)
-    costs = algorithm.with_own_activations(config, measure(policy, cached, shifted))
+    costs = measure(policy, cached, shifted)
     microbatch_size = trainer.piece_size or costs.microbatch_size(device)
     row_bytes = 4 * row_type(policy.actions, policy.state_size).itemsize  # with PPO's copies
     buffer_bytes = rollout_bytes = capacity * (costs.stored_bytes + row_bytes)
@@ -151,7 +151,7 @@ def prepare(config: RunConfig, env: Env) -> Setup:
         config, sensors, costs.stored_bytes + row_bytes // 4, capacity, device
     )
     passes = 6 if config.aids.gail else 2  # its penalty differentiates twice
-    activation_bytes = passes * costs.activation_bytes
+    activation_bytes = passes * (costs.activation_bytes + algorithm.own_activation_bytes(config, costs))
     needs = {
         sizes.buffer_keys(config): buffer_bytes,
         network_keys: (costs.parameters + algorithm.own_parameters(config, costs))

@@ -1,7 +1,7 @@
 """MA-POCA (Cohen et al. 2022): PPO whose advantage is the group's return less a counterfactual baseline."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from visenc.encoders.fusion import update_normalizers
+from visenc.encoders.memory import Sequences
 from visenc.encoders.policy import Policy, PolicyOutput
 from visenc.experiments.envs.interface import Array
-from visenc.experiments.hardware import upload
+from visenc.experiments.hardware import upload, use_bfloat16
 from visenc.experiments.inference.costs import Costs
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.training.aids.interface import Aid
@@ -20,6 +21,7 @@ from visenc.experiments.training.algorithms.group_critic import GroupCritic, Set
 from visenc.experiments.training.algorithms.ppo import PPO, Batch, LossAndTerms, Samples, advantages
 from visenc.experiments.training.algorithms.trainer import TrainerInputs, Update
 from visenc.experiments.training.data.groups import GroupCollector, GroupSteps
+from visenc.experiments.training.data.minibatches import Minibatch
 from visenc.experiments.training.data.rollout import NONE, Rollout
 from visenc.experiments.training.data.transitions import Transitions
 
@@ -33,6 +35,11 @@ def baseline_error(baseline: Tensor, old: Tensor, target: Tensor, epsilon: float
     return torch.maximum((baseline - target).square(), (clipped - target).square())
 
 
+def _with_errors(terms: Tensor, errors: Tensor) -> Tensor:
+    """`ppo_loss`'s terms with the critic's value error in place of the policy's, and the baseline's as a fifth."""
+    return torch.stack([terms[0], terms[1], errors[0], terms[3], errors[1]])
+
+
 class POCA(PPO):
     """The policy and its loss are PPO's. The policy's own value output is not used."""
 
@@ -41,11 +48,13 @@ class POCA(PPO):
     def __init__(self, inputs: TrainerInputs, networks: nn.Module | None = None) -> None:
         self.critic = GroupCritic(inputs.config, inputs.actor.policy).to(inputs.actor.device)
         super().__init__(inputs, nn.ModuleDict({"critic": self.critic, "aids": networks or nn.Module()}))
+        self.policy_value_weight = 0.0
+        # The critic is most of the arithmetic, and no probability ratio hangs on its rounding.
+        self._bfloat16 = use_bfloat16(self.config.precision, inputs.actor.device, on_cpu=True)
 
     @staticmethod
-    def with_own_activations(config: RunConfig, costs: Costs) -> Costs:
-        attention = 4 * _ATTENTION_FLOATS * config.network.hidden_units
-        return replace(costs, activation_bytes=2 * costs.activation_bytes + attention)
+    def own_activation_bytes(config: RunConfig, costs: Costs) -> int:
+        return costs.activation_bytes + 4 * _ATTENTION_FLOATS * config.network.hidden_units
 
     @staticmethod
     def own_parameters(config: RunConfig, costs: Costs) -> int:
@@ -98,7 +107,7 @@ class POCA(PPO):
         """Of every row of the rollout. With memory, it also stores in each row the states that it starts from."""
         actor, order, critic = self.actor, self._steps.order, self.critic.eval()
         parts, recurrent = [], actor.policy.memory_size > 0
-        with actor.autocast():
+        with self._autocast():
             for first in range(0, len(order), actor.microbatch_size):
                 pooled, step = self._pool(order[first : first + actor.microbatch_size])
                 pair = (
@@ -127,16 +136,37 @@ class POCA(PPO):
         return estimates
 
     def _loss(self, batch: Batch, samples: Samples, inputs: Any, output: PolicyOutput) -> LossAndTerms:
-        numbers, sequences = samples.row.cpu().numpy(), inputs[3]
+        loss, terms = super()._loss(batch, samples, inputs, output)
+        critic_loss, errors = self._critic_loss(samples, batch.schedule.epsilon, inputs[3])
+        return loss + critic_loss, _with_errors(terms, errors)
+
+    def add_own_gradient(self, batch: Batch, minibatch: Minibatch, terms: Tensor) -> Tensor:
+        actor, errors = self.actor, []
+        samples = upload(minibatch.samples, actor.device)
+        for part in minibatch.microbatches(actor.microbatch_size, actor.policy.state_size > 0, actor.device):
+            own = batch.samples.take(samples[part.span])
+            loss, error = self._critic_loss(own, batch.schedule.epsilon, part.sequences)
+            (loss * (1 / len(samples))).backward()
+            errors.append(error)
+        return _with_errors(terms, torch.cat(errors, 1))
+
+    def _critic_loss(self, samples: Samples, epsilon: float, sequences: Sequences | None) -> LossAndTerms:
+        """The loss summed over the samples, and the squared errors [2, B] of the value and of the baseline."""
+        assert samples.baseline is not None
+        numbers = samples.row.cpu().numpy()
         memory = upload(self._rollout.rows["critic_memory"][numbers], self.actor.device)
         if sequences is not None:
             memory = memory[sequences.by_step[: sequences.running[0]]]
-        with self.actor.autocast():
+        with self._autocast():
             value, baseline = self.critic(*self._pool(numbers), memory, sequences)
-        loss, terms = super()._loss(batch, samples, inputs, output._replace(value=value))
-        assert samples.baseline is not None
-        error = baseline_error(baseline, samples.baseline, samples.target, batch.schedule.epsilon)
-        return loss + self.config.value_weight / 2 * error.sum(), torch.cat([terms, error.detach()[None]])
+        errors = (
+            (value - samples.target).square(),
+            baseline_error(baseline, samples.baseline, samples.target, epsilon),
+        )
+        return self.config.value_weight * (errors[0] + errors[1] / 2).sum(), torch.stack(errors).detach()
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.actor.device.type, torch.bfloat16) if self._bfloat16 else nullcontext()
 
     def measures(self, batch: Batch, terms: list[Tensor], fresh: Tensor | bool) -> dict[str, Tensor]:
         assert batch.samples.baseline is not None

@@ -96,6 +96,7 @@ class PPO(Trainer):
         super().__init__(inputs, nn.Module() if networks is None else networks)
         assert inputs.config.trainer.kind != "sac"
         self.config = inputs.config.trainer
+        self.policy_value_weight = self.config.value_weight  # of the error in the policy's own value output
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
         """Estimate advantages, then take a gradient step on each shuffled minibatch, for `num_epoch` epochs."""
@@ -181,7 +182,11 @@ class PPO(Trainer):
 
     def _loss(self, batch: Batch, samples: Samples, inputs: Any, output: PolicyOutput) -> LossAndTerms:
         """A subclass may add to it. `inputs` are the arguments from which the policy computed `output`."""
-        return ppo_loss(output, samples, batch.schedule, self.config.value_weight)
+        return ppo_loss(output, samples, batch.schedule, self.policy_value_weight)
+
+    def add_own_gradient(self, batch: Batch, minibatch: Minibatch, terms: Tensor) -> Tensor:
+        """For a backend that has computed the gradient of `ppo_loss`, and its `terms`: add what `_loss` has beside."""
+        return terms
 
     def measures(self, batch: Batch, terms: list[Tensor], fresh: Tensor | bool) -> dict[str, Tensor]:
         """The metrics, from each step's terms. `fresh` marks the first step's samples that the same weights decided."""

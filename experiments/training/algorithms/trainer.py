@@ -67,9 +67,9 @@ class Trainer(ABC):
         return 2 * config.trainer.overlaps * capacity * row_bytes
 
     @staticmethod
-    def with_own_activations(config: RunConfig, costs: Costs) -> Costs:
-        """The policy's `costs`, with the activations of its own networks where those are large."""
-        return costs
+    def own_activation_bytes(config: RunConfig, costs: Costs) -> int:
+        """About what its own networks keep for each row, where that is not small beside the policy's."""
+        return 0
 
     @staticmethod
     def own_parameters(config: RunConfig, costs: Costs) -> int:

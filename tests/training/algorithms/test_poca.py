@@ -17,7 +17,7 @@ from visenc.experiments.training.data.groups import GroupSteps
 from visenc.experiments.training.data.rollout import COMPLETE
 from visenc.experiments.training.run import run
 
-POCA = (*TINY, "trainer=poca", "execution=eager")
+POCA = (*TINY, "trainer=poca", "execution=eager", "trainer.precision=float32")
 HALVES = ("trainer.gamma=0.5", "trainer.lambd=0.5")
 
 

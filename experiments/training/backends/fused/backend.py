@@ -22,9 +22,9 @@ class FusedBackend(Backend):
     """Acts, and takes PPO's steps, through the CPU kernels. Raises NoKernelError for a policy that they cannot run."""
 
     def __init__(self, config: RunConfig, actor: Actor, aids: Sequence[Aid]) -> None:
-        self._learns = config.trainer.kind != "poca" and not any(aid.needs_autograd for aid in aids)
+        self._learns = not any(aid.needs_autograd for aid in aids)
         super().__init__(config, "fused kernels" + " for acting, torch for learning" * (not self._learns))
-        self._actor, self._aided = actor, bool(aids) or not self._learns
+        self._actor, self._uses_torch = actor, bool(aids) or config.trainer.kind == "poca"
         self._fused = self._fuse(actor)
 
     def acting(self, actor: Actor) -> Actor:
@@ -44,11 +44,11 @@ class FusedBackend(Backend):
         def stepper(batch: Batch) -> Callable[[Minibatch], Tensor]:
             config, schedule = trainer.config, batch.schedule
             size = min(config.batch_size, len(batch.samples.row))
-            weights = (schedule.epsilon, config.value_weight, schedule.beta, 1 / size)
+            weights = (schedule.epsilon, trainer.policy_value_weight, schedule.beta, 1 / size)
             add_gradient = self._fused.learning(batch.observations, batch.samples, weights)
 
             def step(minibatch: Minibatch) -> Tensor:
-                terms = add_gradient(minibatch)
+                terms = trainer.add_own_gradient(batch, minibatch, add_gradient(minibatch))
                 trainer.optimizer.step(batch.schedule.learning_rate, trainer.config.max_grad_norm)
                 return terms
 
@@ -57,7 +57,7 @@ class FusedBackend(Backend):
         trainer.stepper = stepper  # type: ignore[method-assign]
 
     def working_bytes(self, actor: Actor, activation_bytes: int, rollout_bytes: int) -> int:
-        through_torch = super().working_bytes(actor, activation_bytes, rollout_bytes) * self._aided
+        through_torch = super().working_bytes(actor, activation_bytes, rollout_bytes) * self._uses_torch
         return through_torch + (1 + self.config.trainer.overlaps) * self._fused.memory_bytes
 
     def _fuse(self, actor: Actor) -> FusedPolicy:
