@@ -21,6 +21,8 @@ from visenc.experiments.training.data.groups import GroupSteps
 from visenc.experiments.training.data.rollout import NONE
 
 _HEADS = 4
+# Of queries, keys and values. At the 512 units of Unity's soccer, full width would be half of all the arithmetic.
+MAX_ATTENTION_WIDTH = 128
 _INITIAL_GAIN = math.sqrt(0.125)  # ML-Agents'
 
 
@@ -75,12 +77,12 @@ class GroupCritic(nn.Module):
         width = network.hidden_units
         self.fusion = Fusion(policy.sensors, config.encoders, width, network.normalize, config.seed, "critic")
         self.fusion.share_frozen_layers(policy.fusion)
-        self.heads = math.gcd(width, _HEADS)
+        inner = min(width, MAX_ATTENTION_WIDTH)
+        self.heads = math.gcd(inner, _HEADS)
         with seeded(config.seed, "group critic"):
             self.with_action = swish_layers(width + actions.continuous + actions.choices, width, 1)
-            self.query, self.key, self.value, self.merge = (
-                dense(width, width, _INITIAL_GAIN) for _ in range(4)
-            )
+            self.query, self.key, self.value = (dense(width, inner, _INITIAL_GAIN) for _ in range(3))
+            self.merge = dense(inner, width, _INITIAL_GAIN)
             self.body = Body(network)
             self.output = dense(self.body.width + 1, 1, gain=0.1)
         self.register_buffer("most_members", torch.ones(()))
@@ -98,9 +100,9 @@ class GroupCritic(nn.Module):
         places = sets.tokens.flatten()
         projected = (layer(tokens).index_select(0, places) for layer in (self.query, self.key, self.value))
         query, key, value = (each.view(count, most, self.heads, -1) for each in projected)
-        mixed = self.merge(_attend(query, key, value, sets.present).view(-1, width)) + tokens.index_select(
-            0, places
-        )
+        mixed = self.merge(
+            _attend(query, key, value, sets.present).view(count * most, -1)
+        ) + tokens.index_select(0, places)
         mixed = layer_norm(mixed, [width]).view(count, most, width)
         members = mixed.new_full((count, 1), most)
         if sets.present is not None:

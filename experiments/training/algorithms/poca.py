@@ -17,7 +17,7 @@ from visenc.experiments.inference.costs import Costs
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.training.aids.interface import Aid
 from visenc.experiments.training.algorithms.aided_ppo import AidedPPO
-from visenc.experiments.training.algorithms.group_critic import GroupCritic, Sets
+from visenc.experiments.training.algorithms.group_critic import MAX_ATTENTION_WIDTH, GroupCritic, Sets
 from visenc.experiments.training.algorithms.ppo import PPO, Batch, LossAndTerms, Samples, advantages
 from visenc.experiments.training.algorithms.trainer import TrainerInputs, Update
 from visenc.experiments.training.data.groups import GroupCollector, GroupSteps
@@ -25,8 +25,7 @@ from visenc.experiments.training.data.minibatches import Minibatch
 from visenc.experiments.training.data.rollout import NONE, Rollout
 from visenc.experiments.training.data.transitions import Transitions
 
-# Beside its encoders and body, for each row in a group of two: products of hidden_units squared, and floats per unit.
-_ATTENTION_PRODUCTS, _ATTENTION_FLOATS = 11, 32
+_ATTENTION_FLOATS = 32  # for each hidden unit and row, in a group of two
 
 
 def baseline_error(baseline: Tensor, old: Tensor, target: Tensor, epsilon: float) -> Tensor:
@@ -58,16 +57,16 @@ class POCA(PPO):
 
     @staticmethod
     def own_parameters(config: RunConfig, costs: Costs) -> int:
-        return costs.parameters + 5 * config.network.hidden_units**2
+        width = config.network.hidden_units
+        return costs.parameters + width * (width + 4 * min(width, MAX_ATTENTION_WIDTH))
 
     @staticmethod
     def own_flops(config: RunConfig, policy: Policy, costs: Costs, aids: Sequence[Aid]) -> float:
         """The critic's, for groups of two: one pass for the targets, then forward and backward in each epoch."""
-        attention, epochs = (
-            2 * _ATTENTION_PRODUCTS * config.network.hidden_units**2,
-            config.trainer.workload.learnt,
-        )
-        return costs.act_flops + attention + epochs * (costs.learn_flops + 3 * attention)
+        width = config.network.hidden_units
+        # The action's layer and half a pass of the body; then two tokens projected and three merged.
+        more = 2 * width * ((1 + config.network.num_layers / 2) * width + 9 * min(width, MAX_ATTENTION_WIDTH))
+        return costs.act_flops + more + config.trainer.workload.learnt * (costs.learn_flops + 3 * more)
 
     def update(self, rollout: Rollout, used: Array, masked: bool, progress: float) -> Update:
         self._rollout, self._steps = rollout, GroupSteps(rollout.rows[: rollout.size])

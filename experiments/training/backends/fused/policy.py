@@ -18,6 +18,9 @@ from visenc.experiments.training.backends.fused.tracing import Trace
 from visenc.experiments.training.data.minibatches import Minibatch
 
 _FLOPS_WORTH_A_THREAD = 2e6
+_FLOPS_WORTH_A_WEIGHT = (
+    32  # each thread reads every weight, which is most of the time for a few rows of dense layers
+)
 _NO_NUMBERS, _NO_TABLE = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 _NO_CHOICES, _NO_MASK = np.empty((0, 0), np.int64), np.empty((0, 0), bool)
 
@@ -40,6 +43,7 @@ class FusedPolicy:
         self._machine, self.memory_bytes = self._layout.machine, self._layout.memory_bytes
         self._sensors = [(index, step.sensor) for index, step in enumerate(trace.steps) if step.sensor]
         self._layers = [(index, step.layer) for index, step in enumerate(trace.steps) if step.layer]
+        self._weight_count = sum(layer.weight.numel() for _, layer in self._layers)
         # Each sensor's readings, of which the steps have only the address, and how many there are.
         self._held: dict[int, tuple[Tensor | None, int]] = {index: (None, 0) for index, _ in self._sensors}
         self._fields = {name: self._machine.steps[name] for name in self._machine.steps.dtype.names or ()}
@@ -90,6 +94,7 @@ class FusedPolicy:
         out = np.empty((count, 2 + actions.continuous + len(actions.branches) + memory.shape[1]), np.float32)
         self._read_from(observations, rows)
         batch = _acting(rows, _NO_MASK if allowed is None else allowed, memory, normal, gumbel, out)
+        alone |= count * self._layout.flops < 2 * _FLOPS_WORTH_A_WEIGHT * self._weight_count
         passes.run(self._machine, batch, np.array([0, count]) if alone else self._cuts(count, passes_each=1))
         return out
 
