@@ -36,8 +36,7 @@ def _find(request: _Request, import_paths: list[str]) -> dict[str, Any]:
 
     folder = RunFolder(request.run)
     earlier, result, checkpoints = folder.config(), folder.result(), folder.checkpoint_files()
-    if earlier.behaviors:
-        own = ", ".join(str(each.path) for each in folder.behavior_folders())
+    if own := ", ".join(str(each.path) for each in folder.behavior_folders()):
         raise VisencError(f"encoder.run: {folder.path} trained several behaviours. Name one's folder: {own}")
     if result is None or result["status"] != "finished" or not checkpoints:
         raise VisencError(f"encoder.run: {folder.path} is not a finished run with a checkpoint.")

@@ -78,6 +78,11 @@ def split_name(name: str) -> tuple[str, int | None]:
     return (short, int(team)) if short and team.lstrip("-").isdecimal() else (name, None)
 
 
+def team_of(name: str) -> int:
+    """The team in a full name. Without a suffix that is 0."""
+    return split_name(name)[1] or 0
+
+
 class GameSettings(EnvSettings):
     """An environment that may have several behaviours and teams: which of them learn, and what drives the others."""
 

@@ -11,11 +11,11 @@ from visenc.experiments.envs.game import Game
 from visenc.experiments.envs.interface import Env, EnvSpec, Split
 from visenc.experiments.envs.make import make_env, make_game
 from visenc.experiments.envs.one_behavior import OneBehavior
-from visenc.experiments.envs.settings import GameSettings, split_name
+from visenc.experiments.envs.settings import GameSettings, split_name, team_of
 from visenc.experiments.inference.arms import can_feed
 from visenc.experiments.inference.evaluation import PolicyController
 from visenc.experiments.inference.trained import TrainedRun, load_run
-from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.config import ANY_BEHAVIOR, RunConfig
 from visenc.experiments.runs.folder import RunFolder
 from visenc.text import user_path
 
@@ -52,19 +52,25 @@ def open_scored_env(config: RunConfig, seed: int | None = None, trust: bool = Fa
     scene = env.model_copy(update={"behavior": None}) if config.behaviors else env
     game, folder = make_game(scene, split, seed), RunFolder.of(config)
     whole = RunFolder(folder.path.resolve().parent.parent) if config.behaviors and env.behavior else folder
-    order = [env.behavior] if env.behavior else [*config.behaviors]
+    order = [env.behavior] if env.behavior else [*config.behaviors] or [ANY_BEHAVIOR]
 
     def ours() -> str | None:
-        names = sorted(filter(env.chooses, game.specs), key=lambda name: split_name(name)[1] or 0)
-        listed = (name for wanted in order for name in names if wanted in (name, split_name(name)[0]))
-        return next(listed if order else iter(names), None)
+        names = sorted(filter(env.chooses, game.specs), key=team_of)
+        listed = (n for wanted in order for n in names if wanted in (n, split_name(n)[0], ANY_BEHAVIOR))
+        return next(listed, None)
 
     def driver(name: str) -> Controller:
-        behavior, team = split_name(name)
-        is_rival = config.self_play and team != split_name(ours() or name)[1]
+        sibling, team = whole.behavior(behavior := split_name(name)[0]), team_of(name)
+        is_rival = config.self_play and team != team_of(ours() or name)
         is_named = isinstance(env.others, dict) and env.driver(name)
-        if config.behaviors and not (is_rival or is_named) and whole.behavior(behavior).checkpoint_files():
-            return open_driver(game, name, str(whole.behavior(behavior).path), seed + 1, trust)
+        if config.for_behavior(behavior) and env.team in (None, team) and not (is_rival or is_named):
+            if sibling.checkpoint_files():
+                return open_driver(game, name, str(sibling.path), seed + 1, trust)
+            if not whole.is_run():
+                raise VisencError(
+                    f"{folder.path} was scored beside '{behavior}', but is no longer inside the run that trained both. "
+                    "Put it back, or say what plays the rest with env.others."
+                )
         return open_driver(game, name, env.driver(name) or "random", seed + 1)
 
     try:
@@ -72,7 +78,7 @@ def open_scored_env(config: RunConfig, seed: int | None = None, trust: bool = Fa
             play_until(game, Drivers(driver), lambda: ours() is not None, config.eval.max_episode_steps)
         if (name := ours()) is None:
             raise VisencError(
-                f"No agent of '{order[0] if order else env.chosen}' decided within eval.max_episode_steps, "
+                f"No agent of '{order[0]}' decided within eval.max_episode_steps, "
                 f"so there is no score. The game had: {', '.join(game.specs)}."
             )
         return OneBehavior(game, name, Drivers(driver), may_leave=bool(config.behaviors))

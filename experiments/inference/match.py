@@ -13,7 +13,7 @@ from visenc.experiments.envs.drivers import Drivers
 from visenc.experiments.envs.game import BehaviorView, Game, TimeSteps
 from visenc.experiments.envs.interface import Endings, Sink, TimeStep, fresh_arrays
 from visenc.experiments.envs.matches import MatchResults
-from visenc.experiments.envs.settings import split_name
+from visenc.experiments.envs.settings import team_of
 from visenc.experiments.inference.agents import check_finite
 from visenc.experiments.inference.sample import EpisodeSample
 from visenc.experiments.runs.config import EvalConfig
@@ -38,11 +38,6 @@ class Side(NamedTuple):
 
     game: Game
     controller: Callable[[str], Controller]
-
-
-def team_of(name: str) -> int:
-    """The team in a full name."""
-    return split_name(name)[1] or 0
 
 
 class Match:

@@ -14,10 +14,10 @@ from visenc.experiments.envs.controllers import Controller
 from visenc.experiments.envs.drivers import Drivers
 from visenc.experiments.envs.game import Game
 from visenc.experiments.envs.make import make_game
-from visenc.experiments.envs.settings import GameSettings, split_name
+from visenc.experiments.envs.settings import GameSettings, split_name, team_of
 from visenc.experiments.inference.environments import check_fit, open_driver, play_until
 from visenc.experiments.inference.evaluation import PolicyController
-from visenc.experiments.inference.match import Match, Side, Tally, team_of
+from visenc.experiments.inference.match import Match, Side, Tally
 from visenc.experiments.inference.trained import load_run
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.folder import RunFolder

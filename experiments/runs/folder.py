@@ -238,7 +238,9 @@ class RunFolder:
                 )
             return None
         result = self.sound_result(stored)
-        if config.env.continues(stored.env, result):
+        # Once a game's run has its score, other opponents would give another.
+        is_scored = config.trains_several and (result or {}).get("status") == "finished"
+        if not is_scored and config.env.continues(stored.env, result):
             config = config.model_copy(update={"env": config.env.as_before(stored.env)})
         old, new = stored.learning_settings(), config.learning_settings()
         if keys := differing_keys([old, new]):

@@ -102,9 +102,13 @@ def _changed(config: RunConfig, overrides: Sequence[str], composer: Composer) ->
     """`env=NAME` replaces the whole environment. The device and threads that it was trained with are dropped."""
     values = {**config.model_dump(mode="json"), "device": "auto", "threads": None}
     parsed = list(zip(overrides, composer.parse(overrides), strict=True))
+    if any(override.key_or_group == "env.others" for _, override in parsed):
+        values["behaviors"] = {}  # it takes the place of the run's other behaviours too
     if any(override.key_or_group == "env" for _, override in parsed):
         of_env = [text for text, override in parsed if override.key_or_group.partition(".")[0] == "env"]
         values["env"] = composer.run_config(of_env).env.model_dump(mode="json")
+        if config.trains_several and "behavior" in values["env"]:  # or its policy might play another's part
+            values["env"]["behavior"] = values["env"]["behavior"] or getattr(config.env, "behavior", None)
         parsed = [(text, override) for text, override in parsed if text not in of_env]
     known, tree = flatten(values), OmegaConf.create(values)
     for text, override in parsed:

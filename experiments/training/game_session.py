@@ -72,6 +72,12 @@ class GameSession(RunSession):
         self.runner.start(state)
         self._open_parts()
         self._stored = {}
+        listed, first = next(iter(self._config.behaviors), ANY_BEHAVIOR), self.runner.first.name
+        if listed not in (ANY_BEHAVIOR, first):
+            self._warn(
+                f"'{listed}' is listed first but was not there at the start, so the run's own result and curve are "
+                f"those of '{first}'. For a study, list '{first}' first, or train it alone with env.behavior."
+            )
 
     def _open_parts(self) -> list[_Part]:
         """Begin the folders of behaviours that have none in this session. Returns them."""
@@ -148,7 +154,9 @@ class GameSession(RunSession):
             return final_score(self.setup, self._folder, self._first.env.agents_seen, self._warn)
         for name in self._config.behaviors.keys() - self._parts.keys() - {ANY_BEHAVIOR}:
             self._warn(f"'{name}' is configured, but never asked for a decision, so it was not trained.")
-        for part in self._parts.values():
+        for name, part in self._parts.items():
+            if not part.saved.steps:
+                self._warn(f"'{name}' learnt from no step, so its policy is untrained. Raise the budget.")
             self._score_part(part)
         score: dict[str, Any] = self._parts[self.runner.first.name].outcome["eval"]
         return score

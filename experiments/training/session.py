@@ -282,6 +282,7 @@ class RunSession:
         return {
             **blank_result(config),
             "status": status,
+            "budget": runner.setup.config.budget.model_dump(exclude_none=True),
             **asdict(spent),
             "train_seconds": spent.seconds,
             "steps_per_second": spent.steps / spent.seconds if spent.seconds else 0.0,

@@ -13,6 +13,7 @@ from visenc.experiments.envs.interface import Env
 from visenc.experiments.hardware import keep_freed_memory
 from visenc.experiments.runs.config import BudgetConfig, RunConfig
 from visenc.experiments.training.aids.teacher import untrained_teacher
+from visenc.experiments.training.algorithms.sac import SAC
 from visenc.experiments.training.data.rollout import Rollout
 from visenc.experiments.training.runners.game import GameRunner
 from visenc.experiments.training.runners.make import make_runner
@@ -83,9 +84,21 @@ def time_game(whole: GameRunner, seconds: float) -> Timing:
         runner.setup = replace(runner.setup, budget=runner.setup.budget.with_limit(_ENDLESS))
         trainer = runner.setup.config.trainer
         runner.rollout_size = min(max(trainer.batch_size, runner.env.num_agents), trainer.rollout_size)
+        if isinstance(sac := runner.learner.trainer, SAC):
+            sac.config = sac.config.model_copy(update={"buffer_init_steps": 0})
+        if runner.pool and len(runners) > 1:  # short turns, so that every side is timed
+            runner.pool.config = runner.pool.config.model_copy(
+                update={"team_change": 2 * runner.rollout_size}
+            )
+
+    def update_each() -> None:
+        waiting = set(runners)
+        while any(runner.next_rollout() for runner in waiting) and (learnt := whole.iterate()):
+            waiting.discard(learnt[0])
+
     whole.start()
-    whole.iterate()
-    step_seconds = _time_steps(runners, whole.iterate, whole.first.env, seconds)
+    update_each()
+    step_seconds = _time_steps(runners, update_each, whole.first.env, seconds)
     agents = sum(map(whole.game.num_agents, whole.game.specs))
     return Timing(setups[0], agents, step_seconds, *_memory(setups, before), setups[1:])
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,18 @@ import torch
 import visenc
 from run_support import SMALL_SAC, interrupt, stopped
 from support import SHARED, TINY, composed, needs_shared, tiny, weights_of
-from unity_support import NAME, Cast, playing, train_cast, unity_run
+from unity_support import NAME, Cast, build, playing, train_cast, unity_run
+from visenc.encoders import ActionSpec
 from visenc.experiments.cli.main import main
+from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.envs.make import make_game
 from visenc.experiments.runs import checkpoint
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.runs.watchers import Watcher
+from visenc.experiments.tools.rescoring import rescore
 from visenc.experiments.training.run import run
 from visenc.experiments.training.runners.game import GameRunner, behavior_states
+from visenc.experiments.training.timing import time_game
 
 QUICK = ("arm=rays", "clip=false", "execution=eager")
 TURNS = (
@@ -224,6 +229,19 @@ def test_a_behaviour_is_scored_again_and_exported_like_any_run(capsys):
         capsys.readouterr().out.count(f"return {result['behaviors']['Seeker']['eval']['return_mean']:.3f}")
         == 2
     )
+
+    def score(folder, *overrides):
+        return rescore(Path(folder), overrides, Composer())["return_mean"]
+
+    seeker, same = (
+        "run/behaviors/Seeker",
+        ("env=arena/hide_and_seek", "env.eval_worlds=4", "env.task.max_steps=12"),
+    )
+    assert score(seeker, *same) == score(seeker) != score(seeker, "env.others=scripted")
+    shutil.copytree(seeker, "elsewhere/alone/Seeker")
+    with pytest.raises(visenc.VisencError, match=r"no longer inside.*env.others"):
+        score("elsewhere/alone/Seeker")
+    assert score("elsewhere/alone/Seeker", "env.others=scripted") == score(seeker, "env.others=scripted")
     assert main(["export", "run"]) == 0
     assert [folder.model_file.exists() for folder in RunFolder("run").behavior_folders()] == [True, True]
 
@@ -316,3 +334,42 @@ def test_users_self_play_files_train_on_the_stand_in_resume_after_a_kill_and_exp
     assert [row["steps"] for row in folder.metrics()] == list(range(64, 3201, 64))
     assert result["behavior"] == f"{behavior}?team=0"
     assert folder.model_file.exists()  # which is written only once the parity check has passed
+
+
+def test_opponents_for_the_score_are_checked_before_training_and_belong_to_it():
+    with pytest.raises(visenc.VisencError, match="scriptd"):
+        run(tiny("run", *SOCCER, "env.others=scriptd"))
+    assert not Path("run").exists()
+    teams = {NAME: 0, "Quiz?team=1": 0}
+    with playing(lambda received: Cast(received, teams)) as (address, _):
+        run(unity_run(*QUICK, *TURNS, **address))
+        with pytest.raises(visenc.VisencError, match=r"other settings:\s+env.others"):
+            run(unity_run(*QUICK, *TURNS, "env.others=zeros", **address))
+
+
+def test_under_a_budget_in_seconds_both_sides_learn_and_a_forecast_times_both():
+    config = tiny("run", *HIDING, "self_play=default", "budget.steps=null", "budget.seconds=0.5")
+    assert all(each["steps"] for each in run(config)["behaviors"].values())
+    runner = GameRunner(config, make_game(config.env, "train", 0))
+    time_game(runner, 0.01)
+    assert all(each.spent.steps for each in runner.behaviors.values())
+
+
+def test_a_late_behaviour_is_asked_only_for_the_sensors_that_it_reads():
+    result = run(unity_run(*BOTH, path=build(starts={NAME: 0, LATE: 10}), no_graphics=True))
+    assert [each["status"] for each in result["behaviors"].values()] == ["finished"] * 2
+
+
+def test_the_first_listed_behaviour_stands_for_the_run_though_it_is_late():
+    with playing(lambda received: Cast(received, {NAME: 0, LATE: 10})) as (address, _):
+        result = run(unity_run(*QUICK, "+behaviors.Late.budget.steps=128", "+behaviors.Quiz={}", **address))
+    assert (result["behavior"], result["steps"], result["budget"]) == (LATE, 128, {"steps": 128})
+
+
+def test_a_game_whose_actions_changed_is_not_resumed():
+    config = tiny("run", *SOCCER)
+    stopped(config, 128)
+    game = make_game(config.env, "train", 0)
+    game.specs = {name: replace(spec, actions=ActionSpec(branches=(5,))) for name, spec in game.specs.items()}
+    with pytest.raises(visenc.VisencError, match="when this run began"):
+        GameRunner(config, game, latest("run"))

@@ -165,13 +165,13 @@ class UnityGame(Game):
         timesteps = self._decode(sinks, lambda side: side.success)
         for name, timestep in timesteps.items():
             side = self._sides[name]
-            if side.watches is None:
+            if side.watches is None and timestep.observations:
                 read = [camera for camera in side.cameras if camera.spec.name in timestep.observations]
                 side.watches = [FrameWatch(side.behavior, camera) for camera in read if self._resets == 1]
                 if side.watches and name in self._chosen:
                     self.check_sensors(name, [camera.spec for camera in read])
             elif moved:
-                for watch in side.watches:
+                for watch in side.watches or ():
                     if watch.camera.spec.name in timestep.observations:
                         watch.observe(self._waiting, timestep)
         return timesteps

@@ -3,6 +3,7 @@
 Under self-play one team learns at a time, and the others play frozen weights.
 """
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,16 +14,17 @@ from pydantic import TypeAdapter
 from visenc.errors import DivergenceError, VisencError
 from visenc.experiments.envs.drivers import Drivers
 from visenc.experiments.envs.game import BehaviorView, Game, TimeSteps
-from visenc.experiments.envs.interface import Actions, EnvSpec, Sink, TimeStep, fresh_arrays
+from visenc.experiments.envs.interface import Actions, EnvSpec, Sink, TimeStep
 from visenc.experiments.envs.matches import MatchResults
-from visenc.experiments.envs.settings import split_name
+from visenc.experiments.envs.settings import split_name, team_of
 from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.training.algorithms.self_play import rate
 from visenc.experiments.training.runners.behavior import BehaviorRunner, FrozenTeam
-from visenc.experiments.training.runners.lineup import Lineup, team_of
+from visenc.experiments.training.runners.lineup import Lineup
 from visenc.experiments.training.setup import prepare
 
 State = Mapping[str, Any]
+_TURNS_IN_A_TIMED_RUN = 10  # at least, if each is longer than a rollout
 
 
 def behavior_states(state: State) -> list[State]:
@@ -49,6 +51,8 @@ class GameRunner:
         self._frozen: dict[str, FrozenTeam] = {}
         self._timesteps: TimeSteps = {}
         self._roles_changed = self._started = False
+        self._building = 0.0  # seconds that went on behaviours which appeared during this iteration
+        self._turn_began = 0.0  # on the run's clock
         self._unseen = 0  # time steps since a learner last decided
         for state in behavior_states(stored) if stored else ():
             self._add_behavior(state["behavior"], TypeAdapter(EnvSpec).validate_python(state["env_spec"]))
@@ -85,7 +89,7 @@ class GameRunner:
         self.team = next(iter(self._lineup.self_play_teams()), None)
         if state:
             self.team, self._rng.bit_generator.state = state["team"], state["game_rng"]
-        self._started = True
+        self._started, self._turn_began = True, self._seconds()
         self._assign_roles(self._turn_is_over())
         if self._has_played:
             self.game.set_parameters({}, restart=True)
@@ -106,7 +110,7 @@ class GameRunner:
 
     def iterate(self) -> tuple[BehaviorRunner, dict[str, Any]] | None:
         """Play until one behaviour can learn, and update it. Returns it with its metrics, or None if none is left."""
-        began, simulating = time.perf_counter(), 0.0
+        began, simulating, self._building = time.perf_counter(), 0.0, 0.0
         while not (ready := [runner for runner in self.behaviors.values() if runner.ready]):
             if not self.next_rollout():
                 return None
@@ -115,10 +119,9 @@ class GameRunner:
                 self._assign_roles(turn_is_over)
             before = time.perf_counter()
             timesteps = self.game.step(actions, self._sink)
-            simulating += (stepped := time.perf_counter()) - before
-            has_newcomers = not self._runners.keys() >= timesteps.keys()
+            simulating += time.perf_counter() - before
             self._receive(timesteps)
-            began += has_newcomers * (time.perf_counter() - stepped)  # building a behaviour is start-up
+        began, simulating = began + self._building, simulating - self._building  # that is start-up
         # All share one clock, so that a budget in seconds is the run's.
         learning = [runner for runner in self.behaviors.values() if runner.next_rollout()]
         playing, runner = time.perf_counter() - began, ready[0]
@@ -146,8 +149,11 @@ class GameRunner:
         return actions
 
     def _sink(self, name: str) -> Sink:
-        if name not in self._runners:  # what it will read is not known until it has been admitted
-            return fresh_arrays(self.game.specs[name].sensors)
+        if name not in self._runners:
+            began = time.perf_counter()
+            self._admit(name)
+            self._assign_roles(False)
+            self._building += time.perf_counter() - began
         if (runner := self._runners[name]) is None:
             return self._drivers.sink(name)
         return runner.collector.rollout.reserve if name in self._learning else self._frozen[name].sink
@@ -155,10 +161,6 @@ class GameRunner:
     def _receive(self, timesteps: TimeSteps) -> None:
         """Record the learners' time steps, and keep self-play's books."""
         self._timesteps, self._unseen = timesteps, self._unseen + 1
-        for name in [name for name in timesteps if name not in self._runners]:
-            self._admit(name)
-            self._assign_roles(False)
-            timesteps[name] = _moved(timesteps[name], self._sink(name))
         for name, timestep in timesteps.items():
             runner, steps = self._runners[name], len(timestep.agents)
             if runner and name in self._learning:
@@ -206,15 +208,27 @@ class GameRunner:
             return
         self._lineup.check_teams(name)
         runner = self._runners[name] = self.behaviors.get(split_name(name)[0]) or self._add_behavior(name)
-        self.game.check_sensors(name, runner.setup.stored_sensors)
+        self._lineup.check_fit(name, runner.setup)
         if runner.pool:  # now, so that no compiling happens on the training clock
             self._frozen[name] = FrozenTeam(runner, self._rng)
 
     def _turn_is_over(self) -> bool:
         """Whether the learning team has had its steps, or has no budget left while another team has."""
         teams = self._unfinished_teams()
-        pools = [runner.pool for runner in teams.get(self.team, ()) if runner.pool]
-        return any(pool.this_turn >= pool.config.turn_steps for pool in pools) if pools else bool(teams)
+        if not (learners := teams.get(self.team)):
+            return bool(teams)
+        # Seconds pass for the frozen sides too, and one long turn would leave them none.
+        limits = [
+            runner.setup.budget.seconds for own in teams.values() for runner in own if runner not in learners
+        ]
+        longest = min(filter(None, limits), default=math.inf) / _TURNS_IN_A_TIMED_RUN
+        is_due = any(
+            runner.pool and runner.pool.this_turn >= runner.pool.config.turn_steps for runner in learners
+        )
+        return is_due or self._seconds() - self._turn_began > longest
+
+    def _seconds(self) -> float:
+        return max(runner.spent.seconds for runner in self.behaviors.values())
 
     def _unfinished_teams(self) -> dict[int | None, list[BehaviorRunner]]:
         teams: dict[int | None, list[BehaviorRunner]] = {}
@@ -227,6 +241,7 @@ class GameRunner:
         """Say who learns from the next time step on. As in ML-Agents, another team's turn restarts the game."""
         self._roles_changed, before = False, self.team
         if next_turn:
+            self._turn_began = self._seconds()
             teams = sorted(team for team in self._unfinished_teams() if team is not None)
             self.team = next((team for team in teams if before is None or team > before), teams[0])
             for runner in self.behaviors.values():
@@ -264,11 +279,3 @@ class GameRunner:
                     f"{runner.setup.config.budget}. It was waited for as long as eval.max_episode_steps allows."
                 )
         self._unseen, self._roles_changed = 0, True
-
-
-def _moved(timestep: TimeStep, sink: Sink) -> TimeStep:
-    """`timestep` with its observations copied into arrays from `sink`."""
-    observations = sink(len(timestep.agents))
-    for name, values in observations.items():
-        values[:] = timestep.observations[name].reshape(values.shape)
-    return timestep._replace(observations=observations)

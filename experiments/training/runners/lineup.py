@@ -6,18 +6,15 @@ from visenc.errors import VisencError
 from visenc.experiments.envs.controllers import Controller, RandomController
 from visenc.experiments.envs.drivers import Drivers
 from visenc.experiments.envs.game import Game
-from visenc.experiments.envs.settings import GameSettings, split_name
+from visenc.experiments.envs.settings import GameSettings, split_name, team_of
+from visenc.experiments.inference.arms import as_first_read
 from visenc.experiments.inference.environments import open_driver, play_until
-from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.config import ANY_BEHAVIOR, RunConfig
 from visenc.experiments.runs.folder import RunFolder
+from visenc.experiments.training.setup import Setup
 
 # Time steps. In a game of turns, the second team first asks for a decision after the first has moved.
 _PATIENCE = 500
-
-
-def team_of(name: str) -> int:
-    """A full name's team. Without a suffix that is 0."""
-    return split_name(name)[1] or 0
 
 
 class Lineup:
@@ -66,10 +63,16 @@ class Lineup:
     def wait_for_teams(self) -> bool:
         """Play at random until those who must be there have appeared. Returns whether that took any steps."""
         game, seed = self._game, self._config.seed
-        if self._fault() is None:
+
+        def are_there() -> bool:
+            first = next(iter(self._config.behaviors), ANY_BEHAVIOR)  # whose records stand for the run
+            present = {ANY_BEHAVIOR, *(split_name(name)[0] for name in self.trained())}
+            return first in present and self._fault() is None
+
+        if are_there():
             return False
         drivers = Drivers(lambda name: RandomController(game.specs[name].actions, seed))
-        play_until(game, drivers, lambda: self._fault() is None, _PATIENCE)
+        play_until(game, drivers, are_there, _PATIENCE)
         if fault := self._fault():
             raise VisencError(fault)
         return True
@@ -99,6 +102,21 @@ class Lineup:
         return (
             f"To train both sides, add {both}{unpick}. To train one against env.others, add self_play=none."
         )
+
+    def check_fit(self, name: str, setup: Setup) -> None:
+        """Refuse a full name that a resumed policy no longer fits, or that could not be scored in the end."""
+        offered, trained = self._game.specs[name], setup.env_spec
+        if offered.actions != trained.actions or not set(setup.stored_sensors) <= set(
+            as_first_read(offered, trained).sensors
+        ):
+            raise VisencError(
+                f"'{name}' had {', '.join(map(str, trained.sensors))} and {trained.actions} when this run began, and "
+                f"now has {', '.join(map(str, offered.sensors))} and {offered.actions}. Undo that change to the game, "
+                "or choose another run_dir."
+            )
+        self._game.check_sensors(name, setup.stored_sensors)
+        if setup.config.self_play and self._env.driver(name) is not None:
+            self.driver(name)  # it takes this team's place when the run is scored
 
     def check_teams(self, name: str) -> None:
         """Refuse a behaviour that plays for several teams without self-play, or that differs between them."""

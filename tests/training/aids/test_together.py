@@ -194,7 +194,7 @@ def test_every_ppo_and_sac_file_runs_on_a_matching_scene(name):
     overrides += ["trainer.rollout_size=32"] * (translation.trainer == "sac")
     if paths := [path for path in PATHS if path.split(".")[1] in translation.aids]:
         main(["record", "a.demo", "--episodes", "2", *world])
-    behavior = behavior or translation.settings["env.behavior"]
+    behavior = behavior or unity_run(*overrides, *paths).env.behavior
     with playing(lambda got: ArenaScene(composed(*world).env, (kind, "vector"), got, behavior)) as (
         address,
         _,
