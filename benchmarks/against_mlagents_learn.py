@@ -65,8 +65,8 @@ behaviors:
       {save_steps: 50000, team_change: 200000, swap_steps: 2000, window: 10, play_against_latest_model_ratio: 0.5}
 """
 SMALL = {
-    "hyperparameters": {"batch_size": 512, "buffer_size": 5120},
-    "network_settings": {"hidden_units": 128},
+    "hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 0.001},
+    "network_settings": {"hidden_units": 256, "normalize": True},
 }
 
 
@@ -209,7 +209,7 @@ def compare_teams(official: Path, args: argparse.Namespace, root: Path) -> None:
     print(f"{hardware(torch.device('cpu'))}, torch {torch.__version__}; {args.steps:,} learner steps")
     print(f"  random against random: {score_against_random(None, changes, args.matches)}")
     results: dict[str, list[tuple[float, ...]]] = {trainer: [] for trainer in args.trainers}
-    for seed in range(args.repeats):
+    for seed in range(args.first_seed, args.first_seed + args.repeats):
         for trainer, rows in results.items():
             folder = root / f"{trainer}-{seed}"
             folder.mkdir(parents=True)
@@ -290,8 +290,13 @@ def main() -> None:
     teams = parser.add_argument_group("POCA with self-play").add_argument
     teams("--teams", action="store_true")
     teams("--yaml", type=Path, help="for both trainers; by default Unity's settings for SoccerTwos")
-    teams("--small", action="store_true", help="128 hidden units, batches of 512 and a buffer of 5,120")
+    teams(
+        "--small",
+        action="store_true",
+        help="settings that learn sooner: 256 units, small batches, normalised",
+    )
     teams("--steps", type=int, default=204_800, help="of the learning team; replaces the YAML's max_steps")
+    teams("--first-seed", type=int, default=0)
     teams("--matches", type=int, default=1000, help="that each final model plays")
     teams("--set", action="append", default=[], metavar="env.KEY=VALUE", help="change the game")
     teams("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS)

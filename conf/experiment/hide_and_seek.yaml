@@ -3,17 +3,19 @@
 defaults:
   - override /env: arena/hide_and_seek
   - override /encoder: simple_standardized
-  - override /trainer: poca
 
 behaviors: {Hider: {}, Seeker: {}}
 env:
-  num_worlds: 64
   camera: {height: 20, width: 28}
 budget:
-  steps: 1000000  # for each behaviour
+  steps: 2000000  # for each behaviour
+network:
+  normalize: true
 trainer:
   buffer_size: 8192
-  batch_size: 512
+  batch_size: 1024
+  learning_rate: 3.0e-3
+  beta: 0.003
 study:
   name: hide_and_seek
   arms: [rays, camera]
