@@ -46,9 +46,9 @@ def soccer(run: Path) -> str:
 def hide_and_seek(run: Path) -> str:
     """The share of the time that the hiders stay unseen, which is (1 + their return) / 2."""
     folder, found = RunFolder(run), []
-    hider = load_run(folder.behavior("Hider").path)
+    hider, seeker = load_run(folder.first_policy_folder().path), folder.behavior("Seeker")
     config = hider.config
-    for name, seekers in (("its own", str(folder.behavior("Seeker").path)), ("scripted", "scripted")):
+    for name, seekers in [("its own", str(seeker.path))] * seeker.is_run() + [("scripted", "scripted")]:
         with open_env(
             config.env.model_copy(update={"others": seekers}), config.eval.split, config.eval.seed
         ) as env:

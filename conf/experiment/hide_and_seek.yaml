@@ -8,13 +8,14 @@ behaviors: {Hider: {}, Seeker: {}}
 env:
   camera: {height: 20, width: 28}
 budget:
-  steps: 2000000  # for each behaviour
+  steps: 3000000  # for each behaviour
 network:
   normalize: true
 trainer:
-  buffer_size: 8192
-  batch_size: 1024
-  learning_rate: 3.0e-3
+  buffer_size: 16384
+  batch_size: 2048
+  learning_rate: 2.0e-3
+  lambd: 0.9
   beta: 0.003
 study:
   name: hide_and_seek
