@@ -10,7 +10,7 @@ from torch.nn.functional import layer_norm, silu
 
 import visenc
 from run_support import record, stopped
-from support import TINY, ScriptedEnv, composed, irregular, runner_for, tiny, trained_on
+from support import TINY, ScriptedEnv, composed, first_gradient, irregular, runner_for, tiny, trained_on
 from visenc.experiments.training.algorithms.group_critic import Sets
 from visenc.experiments.training.algorithms.poca import baseline_error
 from visenc.experiments.training.data.groups import GroupSteps
@@ -234,6 +234,24 @@ def test_the_critics_memory_goes_on_across_updates_and_ends_with_the_episode():
     assert baselines(4) == pytest.approx(whole, abs=1e-6)
     assert whole[:6] == pytest.approx(whole[6:], abs=1e-6)
     assert len(set(np.round(whole[:6], 5))) == 6
+
+
+@pytest.mark.parametrize("memory", ["null", "gru"])
+def test_the_kernels_give_the_gradient_that_torch_does_and_bfloat16_nearly(memory):
+    def gradient(*overrides):
+        config = composed(*POCA, f"network.memory={memory}", "trainer.piece_size=8", *overrides)
+        return first_gradient(runner_for(config, Grouped(irregular(0, 6), lambda agent: 1 + agent // 3)))
+
+    wanted = gradient()
+    torch.testing.assert_close(gradient("execution=auto"), wanted, atol=1e-5, rtol=1e-4)
+    assert (gradient("trainer.precision=bfloat16") - wanted).norm() < 0.1 * wanted.norm()
+
+
+def test_a_wide_critic_attends_through_128_units():
+    config = composed(*POCA, "network.hidden_units=160")
+    runner = runner_for(config, Grouped(irregular(0)))
+    assert runner.learner.trainer.critic.merge.weight.shape == (160, 128)
+    assert runner.iterate()["baseline_loss"] > 0
 
 
 class Volunteers(Grouped):
