@@ -132,10 +132,10 @@ def test_teams_take_turns_and_only_the_learners_steps_count(trainer):
     while runner.next_rollout():
         _, metrics = runner.iterate()
     assert list(asked) == [0, 1]
-    assert len(asked[1]) == 7  # time steps of 16 agents, to pass 100
+    assert len(asked[1]) == 1 + 7  # the restart, then time steps of 16 agents to pass 100
     assert metrics["steps"] == 256
     assert 256 <= metrics["opponent_steps"] <= 256 + 4 * 16  # a turn's last decisions are lost
-    assert len(runner.first.pool.snapshots) == 1 + metrics["opponent_steps"] // 50
+    assert len(runner.first.pool.snapshots) == 1 + 256 // 50
 
 
 def test_opponents_play_a_past_policy_and_lose_the_rating_that_the_learner_gains():
@@ -373,3 +373,7 @@ def test_a_game_whose_actions_changed_is_not_resumed():
     game.specs = {name: replace(spec, actions=ActionSpec(branches=(5,))) for name, spec in game.specs.items()}
     with pytest.raises(visenc.VisencError, match="when this run began"):
         GameRunner(config, game, latest("run"))
+
+
+def test_a_turn_shorter_than_one_time_step_still_learns():
+    assert run(tiny("run", *SOCCER, "self_play.team_change=1"))["steps"] == 256

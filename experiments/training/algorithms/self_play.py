@@ -53,7 +53,7 @@ class Pool:
         self._save()
 
     def count_learner(self, steps: int) -> None:
-        """Note decisions on the learning team, and take a snapshot if one is due."""
+        """Note steps that can be learnt from, and take a snapshot if one is due."""
         self.this_turn += steps
         self.since_save += steps
         if self.since_save >= self.config.save_steps:

@@ -78,9 +78,8 @@ class GameRunner:
 
     def start(self, state: State | None = None) -> None:
         """Begin afresh, or from a checkpoint. Either way the game begins new episodes."""
-        for (
-            own
-        ) in self._config.behaviors.values():  # a behaviour that is late has its lessons set from the start
+        # A behaviour that is late has its first lessons set from the start.
+        for own in self._config.behaviors.values():
             if lessons := own.aids.curriculum:
                 self.game.set_parameters({key: each[0].value for key, each in lessons.items()}, restart=True)
         states = {split_name(each["behavior"])[0]: each for each in behavior_states(state)} if state else {}
@@ -164,11 +163,12 @@ class GameRunner:
         for name, timestep in timesteps.items():
             runner, steps = self._runners[name], len(timestep.agents)
             if runner and name in self._learning:
-                runner.collector.record(timestep, runner.spent.steps + runner.collector.complete)
+                before = runner.collector.complete
+                runner.collector.record(timestep, runner.spent.steps + before)
                 self._unseen *= not steps
                 if runner.pool:
                     self._rate(name, runner, timestep)
-                    runner.pool.count_learner(steps)
+                    runner.pool.count_learner(runner.collector.complete - before)
             elif runner and runner.pool and runner.pool.count_opponent(steps):
                 self._draw(runner)
         if self._unseen > self._config.eval.max_episode_steps:
