@@ -1,6 +1,6 @@
 # @package _global_
 # Camera against rays at two-a-side soccer. Each learns by self-play, and then they play each other.
-# PPO takes a tenth of POCA's time for a step of rays. To use POCA, add trainer=poca.
+# PPO takes about a sixth of POCA's time for a step of rays. To use POCA, add trainer=poca.
 defaults:
   - override /env: arena/soccer
   - override /encoder: simple_standardized

@@ -100,7 +100,7 @@ def _check_changeable(keys: Sequence[str]) -> None:
 
 def _changed(config: RunConfig, overrides: Sequence[str], composer: Composer) -> RunConfig:
     """`env=NAME` replaces the whole environment. The device and threads that it was trained with are dropped."""
-    values = {**config.model_dump(mode="json"), "device": "auto", "threads": None}
+    values: dict[str, Any] = {**config.model_dump(mode="json"), "device": "auto", "threads": None}
     parsed = list(zip(overrides, composer.parse(overrides), strict=True))
     if any(override.key_or_group == "env.others" for _, override in parsed):
         values["behaviors"] = {}  # it takes the place of the run's other behaviours too
