@@ -16,6 +16,7 @@ class _Request(Settings):
     sensor: str | None = None
     frozen: bool = True
     trust: bool = False
+    normalize_frames: bool = False  # a preset may set it, but trained weights expect the frames as they were
 
 
 def resolve_reuse(config: RunConfig, import_paths: list[str]) -> RunConfig:

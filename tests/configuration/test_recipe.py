@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import visenc
-from support import TINY, composed
+from support import TINY, TINY_ARENA, composed
 from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.studies.plan import plan_study
 
@@ -43,3 +43,9 @@ def test_it_trains_any_arm_and_the_model_exports(arm):
 def test_the_study_for_a_gpu_has_every_arm_on_every_task():
     plan = plan_study(Composer(), ["experiment=findings/full/sensors"], use_study=True)
     assert (len(plan.cells), len(plan.seeds)) == (8 * 5, 10)
+
+
+def test_it_takes_a_reused_encoder_as_that_was_trained():
+    visenc.train([*TINY_ARENA, "arm=camera", "execution=eager", "clip=false", "run_dir=first"], quiet=True)
+    reused = ["arm=camera", "encoder=reused", "encoder.run=first"]
+    assert visenc.compose([RECIPE, *reused]).encoder == visenc.compose(reused).encoder
