@@ -16,6 +16,8 @@ from visenc.experiments.runs.launcher import rank_count
 from visenc.experiments.runs.provenance import THEN, SessionRecord, history, machine_settings, that_trained
 from visenc.experiments.runs.sources import changed, is_first_weights, named, source_digests
 
+CURVE_CURE = "A held-out curve is scored during training. To train anew with it, choose another"
+
 
 def finished_result(config: RunConfig, warn: Callable[[str], None]) -> Result | None:
     """The run's result, if it is finished. It is refused if other code, data or hardware would give another."""
@@ -34,6 +36,8 @@ def finished_result(config: RunConfig, warn: Callable[[str], None]) -> Result | 
         )
     for name in _changed_since(config, result) if is_extended else ():
         warn(f"{name} has changed since this run took its weights.")
+    if lacks_curve(config):
+        warn(f"This run is finished, so eval.every_steps adds nothing to it. {CURVE_CURE} run_dir.")
     folder.restore_config(config, warn)
     if asked := other_machine(config, result):
         raise VisencError(
@@ -45,6 +49,16 @@ def finished_result(config: RunConfig, warn: Callable[[str], None]) -> Result | 
     if run := extended_as(folder):
         warn(f"{run.path} has been extended since. This is the run as it was after its {config.budget}.")
     return result
+
+
+def lacks_curve(config: RunConfig) -> bool:
+    """Whether `config` asks for a held-out curve that its finished run was not trained with."""
+    if not config.eval.every_steps:
+        return False
+    folder, asked = RunFolder.of(config), config.eval
+    if (stored := folder.sound_config()) is None:
+        return not folder.validation_file.exists()
+    return (stored.eval.every_steps, stored.eval.curve_episodes) != (asked.every_steps, asked.curve_episodes)
 
 
 def _check_extension(config: RunConfig, folder: RunFolder) -> None:

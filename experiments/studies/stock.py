@@ -10,7 +10,7 @@ from visenc.experiments.runs.config import RunConfig
 from visenc.experiments.runs.damage import DamageError, UnreadableError, set_aside
 from visenc.experiments.runs.folder import Result, RunFolder
 from visenc.experiments.runs.provenance import hardware
-from visenc.experiments.runs.resuming import other_machine
+from visenc.experiments.runs.resuming import CURVE_CURE, lacks_curve, other_machine
 from visenc.experiments.runs.sources import changed, named, source_digests
 from visenc.experiments.studies.launch import runs_here, threads_each
 from visenc.experiments.studies.plan import Plan
@@ -59,6 +59,8 @@ def take_stock(plan: Plan, runs: Sequence[RunConfig], warn: _Warn) -> Stock:
     _check_machine(plan, [(run, result) for run, result in begun if result["status"] == "finished"], warn)
     if older := sum(was_rebuilt(result, build_digest(run.env)) for run, result in begun):
         warn(f"The game has been rebuilt since {older} of these began. To start anew, change study_dir.")
+    if late := sum(map(lacks_curve, stock.finished)):
+        warn(f"eval.every_steps adds nothing to {late} of the finished runs. {CURVE_CURE} study_dir.")
     return stock
 
 

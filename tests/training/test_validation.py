@@ -11,13 +11,17 @@ import pytest
 
 import visenc
 from run_support import SMALL_SAC, record, stopped
-from support import TINY, composed, tiny, weights_of
+from support import TINY, TINY_ARENA, composed, tiny, weights_of
 from unity_support import build, launched, survivors, unity_run
 from visenc import VisencError
+from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.inference.environments import open_scored_env
 from visenc.experiments.inference.evaluation import PolicyController, evaluate
 from visenc.experiments.inference.trained import load_run
 from visenc.experiments.runs.folder import RunFolder
+from visenc.experiments.runs.resuming import finished_result
+from visenc.experiments.studies.plan import plan_study
+from visenc.experiments.studies.stock import take_stock
 from visenc.experiments.training import validation
 from visenc.experiments.training.run import Job, run, run_seeds
 
@@ -155,3 +159,19 @@ def test_a_failure_costs_one_point_and_not_the_run(monkeypatch):
     result = run(scored(tiny("run", *QUICK, "execution=eager")))
     assert [row["steps"] for row in curve("run")] == [256]
     assert any("misses a point" in text and "has quit" in text for text in result["warnings"])
+
+
+def test_a_finished_run_or_study_says_that_it_gains_no_curve():
+    def notes(*more):
+        plan, said = plan_study(Composer(), [*TINY_ARENA, *QUICK, "study_dir=study", *more], False), []
+        (config,) = plan.runs()
+        run(config)
+        finished_result(config, said.append)
+        take_stock(plan, [config], said.append)
+        return ["eval.every_steps adds nothing" in note for note in said]
+
+    assert notes() == []
+    assert notes("eval.every_steps=128") == [True, True]
+    with_curve = ("seed=1", "eval.curve_episodes=3")
+    assert notes(*with_curve, "eval.every_steps=128") == notes(*with_curve) == []
+    assert notes(*with_curve, "eval.every_steps=64") == [True, True]
