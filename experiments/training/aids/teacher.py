@@ -3,11 +3,13 @@
 from visenc.encoders.specs import SensorSpec
 from visenc.errors import VisencError
 from visenc.experiments.inference.arms import select_sensors
-from visenc.experiments.runs.aid_config import TeacherConfig
+from visenc.experiments.runs.aid_config import AidsConfig, TeacherConfig
 from visenc.experiments.runs.config import ArmConfig, BudgetConfig, FileLoggerConfig, RunConfig
 from visenc.experiments.runs.extensions import earlier_configs
 from visenc.experiments.runs.folder import RunFolder
+from visenc.experiments.training.aids.auxiliary import Auxiliary
 from visenc.experiments.training.aids.interface import RunContext
+from visenc.targets import locate
 
 
 def teacher_sensors(context: RunContext, teacher: TeacherConfig) -> tuple[SensorSpec, ...]:
@@ -31,6 +33,16 @@ def _first_budget(config: RunConfig) -> BudgetConfig:
     return [*earlier_configs(folder), *stored, config][0].budget
 
 
+def _without_auxiliary_losses(aids: AidsConfig) -> AidsConfig:
+    """They train an image encoder, so they are for the student alone."""
+    dropped = {
+        name
+        for name, settings in (aids.model_extra or {}).items()
+        if issubclass(locate(settings, object, f"aids.{name}")[0], Auxiliary)
+    }
+    return AidsConfig(**{name: settings for name, settings in aids if name not in dropped})
+
+
 def untrained_teacher(config: RunConfig) -> RunConfig | None:
     """The run that has to finish before this one can start, if there is one. It lies in this one's folder."""
     teacher = config.arm.teacher
@@ -50,8 +62,10 @@ def untrained_teacher(config: RunConfig) -> RunConfig | None:
             raise VisencError(
                 f"A teacher would take all of the {budget}. Raise them, or lower arm.teacher.share."
             )
+    arm = ArmConfig(name="teacher", sensors=teacher.sensors, optional=config.arm.optional)
     changes = {
-        "arm": ArmConfig(name="teacher", sensors=teacher.sensors, optional=config.arm.optional),
+        "arm": arm,
+        "aids": config.aids if arm.may_read("image") else _without_auxiliary_losses(config.aids),
         "budget": budget.model_copy(update=part),
         "logger": FileLoggerConfig(kind="local"),
         "clip": False,
