@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from visenc.errors import VisencError
 from visenc.experiments.configuration.composer import Composer, offer_class
-from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.config import RunConfig, check_init_layers
 from visenc.experiments.runs.folder import Result, RunFolder
 from visenc.experiments.runs.progress import Progress, plain_console
 from visenc.experiments.studies.manifest import is_study
@@ -30,7 +30,9 @@ def compose(
     `encoder` and `ray_encoder` take a class of your own, such as one from a notebook cell.
     """
     chosen = _classes_as_options(encoder=encoder, ray_encoder=ray_encoder)
-    return Composer(config_dir).run_config([*_listed(overrides), *chosen])
+    config = Composer(config_dir).run_config([*_listed(overrides), *chosen])
+    check_init_layers([config])
+    return config
 
 
 def train(config: RunConfig | Sequence[str] = (), *, quiet: bool = False) -> Result:

@@ -10,7 +10,7 @@ import hydra
 from visenc.errors import VisencError
 from visenc.experiments.cli.compare import run_and_report
 from visenc.experiments.configuration.composer import Composer
-from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.config import RunConfig, check_init_layers
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.runs.launcher import own_rank, rank_count, refuse_ranks
 from visenc.experiments.runs.resuming import finished_result
@@ -114,6 +114,7 @@ def _train_one(composer: Composer, overrides: list[str]) -> int:
                 f"{key} belongs to a study. Use visenc compare or train -m, or run_dir for one run."
             )
     config, origin = composer.run_config(overrides), Path.cwd()
+    check_init_layers([config])
     folder = RunFolder.of(config)
     earlier = None if own_rank() else finished_result(config, lambda text: print(f"Warning: {text}"))
     if own_rank() or (earlier and rank_count() > 1):  # the other ranks hear from rank 0 that it is finished

@@ -134,6 +134,12 @@ class AidsConfig(Settings):
         return any(name.endswith(".RayPrediction") or not name.startswith("visenc.") for name in targets)
 
     @property
+    def may_predict_labels(self) -> bool:
+        """Whether an auxiliary loss names an image to predict other than `depth`, which may be a segmentation."""
+        objectives = (aid.get("objective") for aid in (self.model_extra or {}).values())
+        return any(each.get("sensor", "depth") != "depth" for each in objectives if isinstance(each, Mapping))
+
+    @property
     def lessons_follow_reward(self) -> bool:
         """Whether the agent's own returns decide when any lesson ends."""
         ends = [lesson.completion_criteria for lessons in self.curriculum.values() for lesson in lessons[:-1]]

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from visenc.encoders.config import NetworkConfig
 from visenc.encoders.specs import SensorKind
+from visenc.errors import VisencError
 from visenc.experiments.envs.config import EnvConfig
 from visenc.experiments.envs.settings import GameSettings
 from visenc.experiments.runs.aid_config import AidsConfig
@@ -235,7 +236,11 @@ class RunConfig(Settings):
                 settings[f"{prefix}init_from"] is None
             ):  # so runs from before these keys keep their fingerprints
                 del settings[f"{prefix}init_from"], settings[f"{prefix}init_layers"]
-        return without(settings, reduce(or_, unread, Role.INCIDENTAL))
+        kept = without(settings, reduce(or_, unread, Role.INCIDENTAL))
+        tags = settings.get("env.rays.tags")  # they are a segmentation's labels too
+        if tags is not None and any(each.aids.may_predict_labels for each in policies):
+            kept["env.rays.tags"] = tags
+        return kept
 
     def fingerprint(self, *, budget: bool = True) -> str:
         """A hash of `learning_settings`, shared by runs that differ in nothing but their seed.
@@ -246,6 +251,18 @@ class RunConfig(Settings):
         settings = settings if budget else without(settings, Role.BUDGET)
         settings = {key: value for key, value in settings.items() if not is_as_released(key, value)}
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def check_init_layers(runs: Sequence[RunConfig]) -> None:
+    """Refuse a command whose `init_layers` has no source. Single runs may lack one, as a sweep's baseline does."""
+    policies: list[RunConfig | BehaviorConfig] = [*runs]
+    policies += [each for run in runs for each in run.behaviors.values()]
+    sources = [each.init_from for each in policies if each.init_layers != "all"]
+    if sources and not any(sources):
+        raise VisencError(
+            "init_layers=encoders says which layers to take from init_from, and that is not set. "
+            "Add init_from=RUN, or leave init_layers out."
+        )
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from visenc.errors import VisencError, suggest
 from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.runs.budgets import budgets, with_budgets
-from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.config import RunConfig, check_init_layers
 from visenc.experiments.runs.damage import UnreadableError
 from visenc.experiments.runs.files import folder_name
 from visenc.experiments.runs.folder import RunFolder, find_runs
@@ -187,6 +187,7 @@ def plan_study(composer: Composer, overrides: Sequence[str], use_study: bool) ->
         folder = extended_folder(study.name, given, extend) or folder
     each = list(_axes_of_each(composer, axes, given, study))
     cells, merged = _cells(composer, each, folder)
+    check_init_layers([cell.config for cell in cells])
     notes = (*merged, *_overruled(composer, axes, given, study))
     plan = Plan(composer, base, study, folder, cells, seeds, notes, extend, adds_seeds)
     for earlier in () if chosen or folder.exists() else earlier_folders(study.name, given):

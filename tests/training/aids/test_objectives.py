@@ -10,6 +10,7 @@ from support import TINY_ARENA, composed, first_gradient, runner_for, tiny, weig
 from visenc import VisencError
 from visenc.encoders import ActionSpec, SensorSpec
 from visenc.encoders.specs import RayLayout
+from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.training.data.random_numbers import RandomNumbers
 from visenc.experiments.training.run import run
 from visenc.objectives import (
@@ -144,6 +145,19 @@ def test_the_rays_settings_count_for_a_run_that_predicts_them():
     rays = config.env.rays.model_copy(update={"per_direction": 3})
     other = config.model_copy(update={"env": config.env.model_copy(update={"rays": rays})})
     assert other.fingerprint() != config.fingerprint()
+
+
+def test_the_tags_count_for_a_run_that_predicts_a_segmentation():
+    depth, tags = (*SMALL, "aids=depth_prediction"), "env.rays.tags=[wall]"
+    labels = (*depth, "aids.depth_prediction.objective.sensor=segmentation")
+    assert composed(*labels, tags).fingerprint() != composed(*labels).fingerprint()
+    assert composed(*depth, tags).fingerprint() == composed(*depth).fingerprint()
+
+
+def test_a_distilled_student_has_the_loss_and_its_teacher_on_rays_does_not():
+    config = tiny("run", *SMALL, "arm=camera_distilled", "aids=[reconstruction,episodic]")
+    assert {"reconstruction", "episodic"} <= set(run(config)["aids"])
+    assert RunFolder("run/teacher").result()["aids"] == ["episodic"]
 
 
 def test_the_teachers_predictor_keeps_its_released_place_in_checkpoints():
