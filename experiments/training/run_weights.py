@@ -61,6 +61,11 @@ def read_run(folder: RunFolder, config: RunConfig, policy: Policy) -> Offer:
     offer = Offer(state["spent"]["steps"] + (result.get("init_from") or {}).get("steps", 0))
     offer.weights = {name: tensor for name, tensor in stored.items() if ".sensors." not in name}
     places = [_counterpart(sensor, policy.sensors, sensors) for sensor in policy.sensors]
+    # By the weights, since a pretrained encoder ignores the setting.
+    normalized = [
+        each.kind == "image" and f"fusion.sensors.{place}.encoder.0.variance" in stored
+        for place, each in enumerate(sensors)
+    ]
     same_layout = source.network.layout == config.network.layout
     if not same_layout and config.init_layers == "all":
         raise VisencError(
@@ -73,6 +78,10 @@ def read_run(folder: RunFolder, config: RunConfig, policy: Policy) -> Offer:
                 offer.withheld[own] = "the source reads no such sensor"
             elif reason := _why_unlike(source.encoders[sensor.kind], config.encoders[sensor.kind]):
                 offer.withheld[own] = reason
+            elif normalized[place] != (policy.fusion.branches[number].frame_normalizer is not None):
+                offer.withheld[own] = (
+                    f"the source's encoder has normalize_frames={json.dumps(normalized[place])}"
+                )
             else:
                 offer.weights |= _renamed(stored, f"{fusion}.sensors.{place}.", own)
         if places != list(range(len(sensors))) or not same_layout:

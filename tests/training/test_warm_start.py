@@ -11,15 +11,18 @@ import torch
 
 import visenc
 from run_support import SMALL_SAC, budget, contents, stopped
-from support import ROOT, composed, tiny, weights_of
+from support import ROOT, TINY_ARENA, composed, tiny, weights_of
 from visenc.encoders import ActionSpec, SensorSpec
 from visenc.encoders.policy import Policy
 from visenc.errors import VisencError
+from visenc.experiments.cli.main import main
+from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.envs.interface import EnvSpec
 from visenc.experiments.inference.environments import open_env
 from visenc.experiments.runs import checkpoint
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.runs.resuming import finished_result
+from visenc.experiments.studies.plan import plan_study
 from visenc.experiments.training.run import run
 from visenc.experiments.training.setup import prepare
 from visenc.experiments.training.warm_start import warm_start
@@ -217,3 +220,26 @@ def test_init_path_and_initialize_from_mean_what_they_do_in_mlagents(own, top, e
     Path("trainer.yaml").write_text(file)
     config = visenc.compose(["mlagents_config=trainer.yaml"])
     assert (config.init_from, config.network.layout) == (expected, "mlagents" if expected else "visenc")
+
+
+def test_an_encoder_of_plain_frames_is_not_taken_for_normalized_ones_nor_the_reverse(source):
+    normalized = ("arm=camera", "+encoder.normalize_frames=true")
+    with pytest.raises(VisencError, match="the source's encoder has normalize_frames=false"):
+        run(warm(*normalized, init_layers="encoders"))
+    run(tiny("normalized", *BOTH, *normalized))
+    with pytest.raises(VisencError, match="the source's encoder has normalize_frames=true"):
+        run(warm("arm=camera", init_from="normalized", init_layers="encoders"))
+    assert not run(warm(*normalized, init_from="normalized"))["init_from"]["left"]
+
+
+def test_init_layers_needs_a_source_somewhere_in_the_command(capsys):
+    idle, error = "init_layers=encoders", "Add init_from=RUN"
+    with pytest.raises(VisencError, match=error):
+        visenc.compose([idle])
+    assert main(["train", *TINY_ARENA, idle])
+    assert error in capsys.readouterr().err
+    with pytest.raises(VisencError, match=error):
+        plan_study(Composer(), [idle, "arm=rays,camera"], use_study=False)
+    assert len(plan_study(Composer(), [idle, "init_from=null,source"], use_study=False).cells) == 2
+    game = ["env=arena/hide_and_seek", "+behaviors.Hider={}", "+behaviors.Seeker.init_from=source"]
+    assert visenc.compose([*game, idle]).behaviors["Seeker"].init_layers == "encoders"
