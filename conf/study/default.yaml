@@ -5,6 +5,7 @@ arms: [rays, camera, blind]
 encoders: []  # options of `encoder`; empty: the one that is configured
 sweep: []  # further overrides with several values, such as "trainer.beta=0.001,0.01"
 per_arm: {}  # overrides for one arm only, such as {camera: [env.path=Builds/Camera]}
+per_encoder: {}  # for one encoder, such as {resnet18: [encoder.stages=2]}
 per_task: {}  # and for one task, such as {arena/ramp: [budget.steps=500000]}; the command line wins
 seeds: 5  # a count, a list, or auto: add seeds in rounds until the verdict is clear
 threshold: null  # counts as solved: a success rate up to 1 where the task has one, else a return; null: 90% success

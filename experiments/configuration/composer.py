@@ -39,7 +39,7 @@ _STUDY_KEYS = ("hydra", "study", "study_dir", "mlagents_config")
 # Sections whose keys the user names.
 _OPEN_SECTIONS = (
     *("aids.curriculum.", "env.cameras.", "env.kwargs.", "env.parameters.", "env.sensors."),
-    *("env.training_kwargs.", "study.per_arm.", "study.tuning.space."),
+    *("env.training_kwargs.", "study.per_arm.", "study.per_encoder.", "study.tuning.space."),
 )
 
 

@@ -26,6 +26,7 @@ from visenc.experiments.studies.naming import short_key
 from visenc.settings import parse
 
 Axes = dict[str, list[str]]  # for each key, the overrides that it takes in turn
+Combination = tuple[tuple[str, ...], dict[str, str]]  # overrides, and the values of the swept keys
 
 # These have a place of their own in a run's name, or say nothing about the run.
 _NOT_A_VARIANT = ("env", "arm", "seed")
@@ -185,7 +186,7 @@ def plan_study(composer: Composer, overrides: Sequence[str], use_study: bool) ->
     extend = composer.plain(base, "extend") is True
     if not (chosen or folder.exists()):
         folder = extended_folder(study.name, given, extend) or folder
-    each = list(_axes_of_each(composer, axes, given, study))
+    each = list(_combinations(composer, axes, given, study))
     cells, merged = _cells(composer, each, folder)
     check_init_layers([cell.config for cell in cells])
     notes = (*merged, *_overruled(composer, axes, given, study))
@@ -243,11 +244,12 @@ def _seeds(given: list[str] | None, configured: int | tuple[int, ...]) -> tuple[
     return tuple(dict.fromkeys(int(_value(override)) for override in given))
 
 
-def _axes_of_each(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) -> Iterator[Axes]:
-    """For each arm on each task."""
-    for name in study.per_arm:
-        if name not in (known := composer.options("arm")):
-            raise VisencError(f"study.per_arm: there is no arm '{name}'. {suggest(name, known)}")
+def _combinations(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) -> Iterator[Combination]:
+    """Of each arm on each task."""
+    for group, names in (("arm", study.per_arm), ("encoder", study.per_encoder)):
+        for name in names:
+            if name not in (known := composer.options(group)):
+                raise VisencError(f"study.per_{group}: there is no {group} '{name}'. {suggest(name, known)}")
     tasks = [*composer.options("env"), *(f"arena/{name}" for name in composer.options("env/arena"))]
     tasks += map(_value, axes.get("env", ()))
     for name in study.per_task:
@@ -260,7 +262,17 @@ def _axes_of_each(composer: Composer, axes: Axes, given: Axes, study: StudyConfi
             own |= {key: axes[key] for key in given if key in axes} | {"env": [task]}
         if arm:
             own = own | read_axes(composer, study.per_arm.get(_value(arm), ())) | {"arm": [arm]}
-        yield own
+        for chosen in _choices(own):
+            more = read_axes(composer, study.per_encoder.get(_value(chosen.get("encoder", "")), ()))
+            swept = [key for key, values in (own | more).items() if len(values) > 1]
+            for overrides in (chosen | each for each in _choices(more)):
+                labels = {key: _label(composer, overrides[key]) for key in swept if key not in _NOT_A_VARIANT}
+                yield tuple(overrides.values()), labels
+
+
+def _choices(axes: Axes) -> Iterator[dict[str, str]]:
+    """Each way to take one override for every key."""
+    return (dict(zip(axes, overrides, strict=True)) for overrides in itertools.product(*axes.values()))
 
 
 def _overruled(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) -> Iterator[str]:
@@ -271,11 +283,13 @@ def _overruled(composer: Composer, axes: Axes, given: Axes, study: StudyConfig) 
         for choice, section in zip(experiments[1:], others, strict=True):
             if section != first:
                 yield f"The study section of {choice} is ignored: that of {experiments[0]} counts."
-    for arm in map(_value, axes.get("arm", ())):
-        for key, values in read_axes(composer, study.per_arm.get(arm, ())).items():
-            if dropped := [value for value in given.get(key, ()) if value not in values]:
-                yield f"{arm} does not run with {' or '.join(dropped)}, since study.per_arm sets {key} for it."
-    for section, axis, own in (("per_arm", "arm", study.per_arm), ("per_task", "env", study.per_task)):
+    sections = (("per_arm", "arm", study.per_arm), ("per_encoder", "encoder", study.per_encoder))
+    for section, axis, own in sections:
+        for name in map(_value, axes.get(axis, ())):
+            for key, values in read_axes(composer, own.get(name, ())).items():
+                if dropped := " or ".join(value for value in given.get(key, ()) if value not in values):
+                    yield f"{name} does not run with {dropped}, since study.{section} sets {key} for it."
+    for section, axis, own in (*sections, ("per_task", "env", study.per_task)):
         if own and axis not in axes:
             yield f"study.{section} is ignored, since the study names no {axis}. Add {axis}=... to the command."
         if any("seed" in read_axes(composer, overrides) for overrides in own.values()):
@@ -294,32 +308,28 @@ def _with_other_arms(swept: dict[str, str], config: RunConfig) -> dict[str, str]
     return {key: arm for key, arm in arms.items() if arm != config.arm.name} | swept
 
 
-def _cells(composer: Composer, each: Iterable[Axes], folder: Path) -> tuple[tuple[Cell, ...], list[str]]:
+def _cells(
+    composer: Composer, each: Iterable[Combination], folder: Path
+) -> tuple[tuple[Cell, ...], list[str]]:
     """Combinations that are the same run make one cell. Also returns a note on each such case."""
     cells: dict[str, Cell] = {}
     alike: dict[tuple[str, str], dict[str, None]] = {}  # by arm, and by the first of the overrides
-    for own in each:
-        for overrides in itertools.product(*own.values()):
-            swept = {
-                key: _label(composer, override)
-                for (key, values), override in zip(own.items(), overrides, strict=True)
-                if len(values) > 1 and key not in _NOT_A_VARIANT
-            }
-            cell = Cell(overrides, composer.run_config(overrides, folder))
-            swept = _with_other_arms(swept, cell.config)
-            fingerprint = cell.config.fingerprint()
-            if twin := cells.get(fingerprint):
-                kept, dropped = set(twin.overrides) - set(overrides), set(overrides) - set(twin.overrides)
-                if len(kept) == len(dropped) == 1:
-                    alike.setdefault((cell.config.arm.name, kept.pop()), {}).update(dict.fromkeys(dropped))
-                # The keys in which they differ do not describe the run.
-                cell, swept = (
-                    twin,
-                    dict(item for item in twin.config.variant.items() if item in swept.items()),
-                )
-            cells[fingerprint] = Cell(
-                cell.overrides, cell.config.model_copy(update={"variant": swept, "extend": False})
+    for overrides, swept in each:
+        cell = Cell(overrides, composer.run_config(overrides, folder))
+        swept = _with_other_arms(swept, cell.config)
+        fingerprint = cell.config.fingerprint()
+        if twin := cells.get(fingerprint):
+            kept, dropped = set(twin.overrides) - set(overrides), set(overrides) - set(twin.overrides)
+            if len(kept) == len(dropped) == 1:
+                alike.setdefault((cell.config.arm.name, kept.pop()), {}).update(dict.fromkeys(dropped))
+            # The keys in which they differ do not describe the run.
+            cell, swept = (
+                twin,
+                dict(item for item in twin.config.variant.items() if item in swept.items()),
             )
+        cells[fingerprint] = Cell(
+            cell.overrides, cell.config.model_copy(update={"variant": swept, "extend": False})
+        )
     notes = [
         f"For {arm}, {' and '.join([first, *others])} give the same runs, which are trained once."
         for (arm, first), others in alike.items()

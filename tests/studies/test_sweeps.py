@@ -92,6 +92,18 @@ def test_tasks_arms_swept_keys_and_seeds_multiply_and_an_arm_can_have_its_own_se
     assert [cell.config.trainer.beta for cell in plan.cells] == [0.01, 0.5, 0.01]
 
 
+def test_an_encoder_can_have_its_own_settings_and_sweeps():
+    own = "+study.per_encoder.impala=['encoder.pooling=average','encoder.multiplier=1,2']"
+    plan = plan_study(Composer(), ["arm=camera", "encoder=simple,impala", own], use_study=True)
+    assert [cell.config.variant for cell in plan.cells] == [
+        {"encoder": "simple"},
+        {"encoder": "impala", "encoder.multiplier": "1"},
+        {"encoder": "impala", "encoder.multiplier": "2"},
+    ]
+    assert [cell.config.encoder.get("pooling") for cell in plan.cells] == [None, "average", "average"]
+    assert "per_encoder is ignored" in plan_study(Composer(), [own], use_study=True).notes[0]
+
+
 def test_a_task_can_have_its_own_settings_and_the_command_line_wins():
     def budgets(*overrides):
         plan = plan_study(Composer(), ["experiment=findings/sensors", "arm=rays", *overrides], use_study=True)
@@ -111,6 +123,7 @@ def test_a_task_can_have_its_own_settings_and_the_command_line_wins():
         (["encoder=simple,nature_cnn,resnet", "env.camera.width=16,20"], r"(?s)20x20.*36x36.*36x36"),
         (["study.arms=[rays,camra]"], "Did you mean 'camera'"),
         (["+study.per_arm.camra=[]"], "Did you mean 'camera'"),
+        (["+study.per_encoder.impla=[]"], "Did you mean 'impala'"),
         (["seed=range(100000000)"], "more than 10,000 runs"),
         (["seed=a,b"], "whole numbers"),
         (["trainer.beta=interval(0,1)"], "no fixed list"),
