@@ -103,15 +103,16 @@ def elliptical_novelty(features: Tensor, root: Tensor) -> Tensor:
 class ColourFeatures(nn.Module):
     """Stored frames [B, H, W, C] to [B, features], by how much of each colour the newest holds, wherever it is.
 
-    The shares' square roots are projected, so that a small object counts. With more than four channels, as in a
-    segmentation, each is taken for a colour of its own. Of four, the first is left out.
+    The shares' square roots are projected, so that a small object counts. In a segmentation, or with more than four
+    channels, each is taken for a colour of its own. Of any other four, the first is left out.
     """
 
     def __init__(self, sensor: SensorSpec, features: int) -> None:
         super().__init__()
         channels = sensor.shape[0] // sensor.stacks
-        self._channels, self._full_scale = 3 if channels == 4 else channels, sensor.full_scale
-        self._levels = round(_COLOURS ** (1 / self._channels)) if self._channels <= 3 else None
+        is_picture = channels <= 4 and sensor.mode != "segmentation"
+        self._channels, self._full_scale = min(channels, 3) if is_picture else channels, sensor.full_scale
+        self._levels = round(_COLOURS ** (1 / self._channels)) if is_picture else None
         self._rows, self._columns = (slice(None, None, -(-side // _SIDE)) for side in sensor.shape[1:])
         self.weight = nn.Parameter(torch.randn(_COLOURS if self._levels else channels, features))
 

@@ -48,9 +48,10 @@ def test_colours_count_by_the_root_of_their_share(channels, full_scale, bright, 
     torch.testing.assert_close(read(frames)[0], 0.75**0.5 * read.weight[0] + 0.5 * read.weight[colour])
 
 
-def test_each_channel_of_a_segmentation_is_a_colour():
-    read = ColourFeatures(SensorSpec("x", "image", (6, 2, 2)), 8)
-    frames = 255 * torch.eye(6, dtype=torch.uint8)[torch.tensor([[[0, 1], [1, 1]]])]
+@pytest.mark.parametrize(("channels", "mode"), [(6, "colour"), (4, "segmentation"), (2, "segmentation")])
+def test_each_channel_of_a_segmentation_is_a_colour(channels, mode):
+    read = ColourFeatures(SensorSpec("x", "image", (channels, 2, 2), mode=mode), 8)
+    frames = 255 * torch.eye(channels, dtype=torch.uint8)[torch.tensor([[[0, 1], [1, 1]]])]
     torch.testing.assert_close(read(frames)[0], 0.5 * read.weight[0] + 0.75**0.5 * read.weight[1])
 
 
