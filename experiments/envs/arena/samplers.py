@@ -21,7 +21,7 @@ class Samplers:
     """`table`, float64 [variable settings, columns], has a row for each of `task.variable`, in that order."""
 
     def __init__(self, task: Task) -> None:
-        self._bounds = task.variable
+        self._bounds = {name: task.variable_range(name) for name in task.variable}
         self.given: dict[str, int] = {}  # the rows of those that have a sampler
         self.table = np.zeros((len(self._bounds), _PAIRS + 2))
 

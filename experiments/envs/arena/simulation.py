@@ -85,7 +85,7 @@ class Simulation(Generic[T]):
         if name not in self.task.variable:
             hint = suggest(name, self.task.variable) if self.task.variable else "It has none."
             raise VisencError(f"This task has no parameter '{name}'. {hint}")
-        low, high = self.task.variable[name]
+        low, high = self.task.variable_range(name)
         for value in parameter.extremes:
             if not low <= value <= high:
                 raise VisencError(f"The parameter '{name}' must be from {low:g} to {high:g}, got {value:g}.")

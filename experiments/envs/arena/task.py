@@ -60,6 +60,10 @@ class Task(Settings):
         """The action space: by default, the first five of `MOVES`."""
         return ActionSpec(branches=(5,))
 
+    def variable_range(self, name: str) -> tuple[float, float]:
+        """The range of one of `variable`. Override this if the other settings narrow it."""
+        return self.variable[name]
+
     @abstractmethod
     def generate(self, bodies: Array, rng: Array) -> None:
         """Lay out one world in zeroed `bodies`, taking every random number from `rng`."""

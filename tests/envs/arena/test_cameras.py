@@ -13,6 +13,7 @@ from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.config import FullCameraConfig
 from visenc.experiments.envs.arena.sensors import Camera
+from visenc.experiments.envs.arena.task import discrete
 from visenc.experiments.envs.arena.tasks import clutter
 from visenc.experiments.envs.interface import fresh_arrays
 from visenc.experiments.envs.make import make_env
@@ -237,6 +238,15 @@ def test_a_motif_is_drawn_cell_by_cell_on_sides_and_top():
     dark = [[True, True, False], [True, False, False], [False, False, True]]
     assert (draw(worlds, "colour")[np.ix_([12, 17, 23], [17, 23, 28])][..., 0] < 110).tolist() == dark
     assert (draw(worlds, "colour", **ABOVE)[3:6, 9:12, 0] < 110).tolist() == dark
+
+
+def test_clutter_refuses_a_room_in_which_crates_would_stand_on_the_agent():
+    with pytest.raises(VisencError, match="12 crates need a size of at least 12"):
+        arena("clutter", 1, "env.task.size=11")
+    with pytest.raises(VisencError, match="'size' must be from 12 to 200, got 8"):
+        arena("clutter", 1, "+env.parameters.size=8")
+    env, _ = first_views("clutter", "env.task.size=12", worlds=512)
+    assert env.step(discrete([0] * 512), fresh_arrays(env.spec.sensors)).endings is None
 
 
 def test_in_clutter_only_the_pattern_tells_a_target():

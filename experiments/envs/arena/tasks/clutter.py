@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from visenc.experiments.envs.arena import world as w
 from visenc.experiments.envs.arena.jit import kernel
@@ -21,6 +21,7 @@ TARGET_MOTIF = 0b010_101_010
 # As many dark cells as the target has, so that a crate's mean colour gives nothing away.
 DECOY_MOTIFS = np.array([bits for bits in range(512) if bits.bit_count() == 4 and bits != TARGET_MOTIF])
 WRONG_COST, STEP_COST = 0.25, 0.005
+FLOOR_PER_CRATE = 12  # with less, a crate sometimes stands on the agent and ends the episode at once
 
 
 class Clutter(KernelTask):
@@ -33,6 +34,16 @@ class Clutter(KernelTask):
     size: Annotated[float, Field(ge=8, le=200)]
     targets: Annotated[int, Field(ge=1, le=100)]
     decoys: Annotated[int, Field(ge=0, le=100)]
+
+    @model_validator(mode="after")
+    def _check_room(self) -> Self:
+        if self.size < (least := self.variable_range("size")[0]):
+            raise ValueError(f"{self.targets + self.decoys} crates need a size of at least {least:g}.")
+        return self
+
+    def variable_range(self, name: str) -> tuple[float, float]:
+        low, high = self.variable[name]
+        return max(low, math.ceil(math.sqrt(FLOOR_PER_CRATE * (self.targets + self.decoys)))), high
 
     @property
     def num_bodies(self) -> int:
