@@ -17,7 +17,7 @@ env:
     reward_clipping: false
   training_kwargs:  # so training curves show clipped rewards for one life, and the score is that of whole games
     reward_clipping: true
-    episodic_life: true
+    life_loss_info: true  # episodic_life would start a new game, so that only first lives are ever played
 budget:
   steps: 2000000
 network:
