@@ -1,6 +1,8 @@
-"""Seconds until `seek` is solved over Unity's protocol with an 84x84 camera, each tool on its own defaults.
+"""Seconds until `seek` is solved over Unity's protocol with an 84x84 camera. mlagents-learn has its defaults.
 
-    python benchmarks/time_to_solve.py [--seeds 3] [--patience 16]
+    python benchmarks/time_to_solve.py [--seeds 3] [--patience 30] [OVERRIDE ...]
+
+The overrides are visenc's, such as recipe=reliable.
 
 The player holds the stopwatch. It runs from the first reset until 90% of the last 200 episodes were successes.
 mlagents-learn is stopped once it has had `patience` times visenc's median.
@@ -15,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import deque
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -81,22 +84,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--seeds", type=int, default=3, help="of visenc; mlagents-learn runs once")
-    parser.add_argument("--patience", type=float, default=16)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--patience", type=float, default=30, help="0 leaves mlagents-learn out")
     args = parser.parse_args()
-    official, times = install(DEFAULT_PREFIX.absolute()), []
-    for seed in range(args.seeds):
-        ours = [sys.executable, "-m", "visenc", "train", "env=unity", "device=cpu", f"seed={seed}"]
-        ours += ["eval.episodes=1", "clip=false"]  # so that scoring cannot pass for solving
-        times.append(
-            race("visenc", lambda player, ours=ours: [*ours, f"env.path={player}"], LONGEST)["seconds"]
-        )
-    median = statistics.median(times)
-    theirs = race(
-        "mlagents-learn", lambda player: official_command(official, player, None), args.patience * median
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+
+    def our_command(player: Path, seed: int) -> list[str]:
+        overrides = ["env=unity", f"env.path={player}", "device=cpu", f"seed={seed}", *args.overrides]
+        overrides += ["eval.episodes=1", "clip=false"]  # so that scoring cannot pass for solving
+        return [sys.executable, "-m", "visenc", "train", *overrides]
+
+    ours = statistics.median(
+        race("visenc", partial(our_command, seed=seed), LONGEST)["seconds"] for seed in seeds
     )
-    bound = "" if theirs["success"] >= SOLVED else "more than "
-    print(f"visenc solves it in {median:.1f} s, {bound}{theirs['seconds'] / median:.1f} times sooner")
+    print(f"visenc solves it in {ours:.1f} s, by the median")
+    if args.patience:
+        command = partial(official_command, install(DEFAULT_PREFIX.absolute()), settings=None)
+        limit = args.patience * ours
+        theirs = statistics.median(
+            race("mlagents-learn", partial(command, seed=seed), limit)["seconds"] for seed in seeds
+        )
+        print(f"That is {'more than ' * (theirs >= limit)}{theirs / ours:.1f} times sooner")
 
 
 if __name__ == "__main__":
