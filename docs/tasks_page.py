@@ -114,7 +114,8 @@ vector says whether the switch is on, and holds the agent's velocity.""",
         """Touch a crate whose pattern is a dark diamond. Every crate has a random colour, size and heading, and 3x3
 cells on each face, of which four are dark. A decoy has any of the 125 other such patterns. So depth and mean colour say
 nothing, rays and [segmentation](cameras.md) are told the answer, and a colour camera has to recognise the pattern at
-any distance and angle. Variation leaves the patterns alone. Touching the nearest crate succeeds one time in six.""",
+any distance and angle. Variation leaves the patterns alone. Touching the nearest crate succeeds one time in six.
+The room must have 12 square units of floor for each crate, or one could stand on the agent.""",
         "+1 for a target and -0.25 for a decoy, which both end the episode; -0.005 a step",
         {
             "size": "the room's side",

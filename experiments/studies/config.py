@@ -47,7 +47,7 @@ class StudyConfig(Settings):
     encoders: tuple[str, ...]
     sweep: tuple[str, ...]
     per_arm: dict[str, tuple[str, ...]]
-    per_encoder: dict[str, tuple[str, ...]] = {}
+    per_encoder: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     per_task: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     seeds: PositiveInt | Annotated[tuple[int, ...], Field(min_length=1)] | Literal["auto"]
     auto: AutoSeedsConfig = AutoSeedsConfig()
