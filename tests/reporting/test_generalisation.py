@@ -1,5 +1,6 @@
 """Scores under shifted looks, and what the report makes of them and of the gap to unseen levels."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,8 @@ from visenc.experiments.reporting import figures
 from visenc.experiments.reporting.tables import criteria_table
 from visenc.experiments.runs.folder import RunFolder
 from visenc.experiments.runs.shifts import Shift, read_shifts, write_shifts
+from visenc.experiments.studies.analysis.generalisation import LevelPoint, LevelSweep, ShiftCurves
+from visenc.experiments.studies.analysis.statistics import Estimate
 from visenc.experiments.studies.analysis.study import analyse
 
 
@@ -118,6 +121,18 @@ def test_the_gap_is_taken_seed_by_seed_and_reaches_every_table(monkeypatch):
         # The two scores' own intervals overlap, but no seed's gap is small.
         assert few["success_rate_train_low"] < few["success_rate_high"]
         assert 0.2 < few["success_rate_gap_low"] < 0.5 < few["success_rate_gap_high"] < 0.8
+
+
+def test_a_sentence_on_many_contenders_names_the_highest_and_counts_the_rest():
+    curves = {
+        name: {0: Estimate(0.9, 0, 1), 1: Estimate(value, 0, 1)}
+        for name, value in zip("abcdef", (0.1, 0.5, 0.2, 0.6, 0.4, 0.9), strict=True)
+    }
+    said = str(ShiftCurves("success_rate", {"all": curves}, []))
+    assert re.findall(r"% for (\w)", said) == list("bdef")
+    assert said.endswith("has 2 more, with no higher score.")
+    points = {name: [LevelPoint(name, 4, 5, *[own[1]] * 3)] for name, own in curves.items()}
+    assert str(LevelSweep("seek", "success_rate", points, [])).endswith("has 2 more.")
 
 
 @pytest.mark.parametrize("trained_on", [0, 0.5, 1])

@@ -84,7 +84,7 @@ class LevelSweep:
             if len(fixed) > 1:
                 text += f" With {fixed[-1][0]:,} levels, the gap is {_gap_text(fixed[-1][3], self.measure)}."
             paragraphs.append(text)
-        return paragraphs[:_MOST_IN_WORDS] + self.notes
+        return paragraphs[:_MOST_IN_WORDS] + _left_out(len(paragraphs)) + self.notes
 
     def __str__(self) -> str:
         return " ".join(self.paragraphs)
@@ -101,7 +101,9 @@ class ShiftCurves:
     def __str__(self) -> str:
         kind, by_contender = next(iter(self.scores.items()))
         top, changes = max(map(max, by_contender.values())), []
-        names = [name for name, own in by_contender.items() if top in own][:_MOST_IN_WORDS]
+        scored = [name for name, own in by_contender.items() if top in own]
+        highest = sorted(scored, key=lambda name: -by_contender[name][top].value)[:_MOST_IN_WORDS]
+        names = [name for name in scored if name in highest]
         for name in names:
             before, after = (shown(by_contender[name][grade].value, self.measure) for grade in (0, top))
             changes.append(
@@ -110,6 +112,7 @@ class ShiftCurves:
                 else f"goes from {before} to {after} for {name}"
             )
         sentences = [f"At grade {top:g} of {looks_of(kind)}, the {word_for(self.measure)} {listed(changes)}."]
+        sentences += _left_out(len(scored), ", with no higher score")
         for name in names:
             alone = {
                 other: own[name][top].value
@@ -180,6 +183,11 @@ def word_for(measure: str) -> str:
 def looks_of(kind: str) -> str:
     """What a sentence calls a kind of shift."""
     return "all looks" if kind == "all" else kind
+
+
+def _left_out(contenders: int, remark: str = "") -> list[str]:
+    rest = contenders - _MOST_IN_WORDS
+    return [f"The report's table has {rest} more{remark}."] * (rest > 0)
 
 
 def _gap_text(gap: Estimate, measure: str) -> str:
