@@ -11,6 +11,7 @@ saved score of each run.
 import json
 import math
 import sys
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -29,7 +30,6 @@ from visenc.experiments.studies.analysis.verdict import compare_pairs, verdict
 ROOT = Path(__file__).parent.parent
 COLOURS = {"rays": "#D55E00", "camera": "#0072B2", "both": "#009E73", "blind": "#777777"}
 COLOURS |= {"depth": "#56B4E9", "segmentation": "#CC79A7"}
-OTHERS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#777777")
 plt.rcParams |= {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -75,13 +75,13 @@ def setting(name: str, key: str) -> str:
     return name.partition(f"{key}=")[2].split()[0]
 
 
-def bars(axes, name: str, group, label, colours=None) -> None:
+def bars(axes, name: str, group, label, colours) -> None:
     """Mean held-out success with its interval, and a dot for each run."""
     summary, runs = load(name)
     rows = list(summary.itertuples())
     groups, labels = (list(dict.fromkeys(map(naming, rows))) for naming in (group, label))
     groups.sort(key=lambda text: int(text.split()[0]) if text[0].isdigit() else 0)
-    colours, width = colours or dict(zip(labels, OTHERS, strict=False)), 0.84 / len(labels)
+    width = 0.84 / len(labels)
     for row in rows:
         x = groups.index(group(row)) + (labels.index(label(row)) - (len(labels) - 1) / 2) * width
         shown = label(row) if group(row) == groups[0] else None
@@ -105,12 +105,44 @@ def tuned_sensors(figure) -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5)
 
 
+def ranking(axes, name: str, title: str, label, measure: str = "success_rate") -> None:
+    """Like `bars`, for the many contenders of one task. The highest is at the top."""
+    summary, runs = load(name)
+    summary = summary.sort_values(measure)
+    places = np.arange(len(summary))
+    axes.barh(places, summary[measure], 0.75, color=COLOURS["camera"], alpha=0.6)
+    axes.hlines(places, summary[f"{measure}_low"], summary[f"{measure}_high"], color="#444444", linewidth=0.6)
+    for place, contender in enumerate(summary.contender):
+        own = runs[measure][runs.contender == contender]
+        axes.plot(own, place + np.linspace(-0.25, 0.25, len(own)), ".", color="black", markersize=3)
+    axes.set_yticks(places, map(label, summary.contender))
+    axes.set(xlim=(0, 1), xlabel="Held-out success")
+    axes.set_title(title, fontsize=10)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
 def encoders(figure) -> None:
-    budgets = {"encoders_by_steps": "the same steps", "encoders_by_seconds": "the same seconds"}
-    for axes, (name, budget) in zip(figure.subplots(1, 2), budgets.items(), strict=True):
-        bars(axes, name, lambda _, budget=budget: budget, lambda row: setting(row.contender, "encoder"))
-        axes.get_legend().remove()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=7, columnspacing=1)
+    steps, looks, flops = figure.subplots(1, 3)
+    encoder = partial(setting, key="encoder")
+    ranking(steps, "tuned_encoders", "The same steps", encoder)
+    ranking(looks, "tuned_encoders", "The same steps, unseen looks", encoder, "success_rate_all_1")
+    ranking(flops, "encoders_by_flops", "The same FLOPs", encoder)
+
+
+def aids(figure) -> None:
+    def use(contender: str) -> str:
+        if "encoder.run" not in contender:
+            return "neither" if (aid := setting(contender, "aids")) == "none" else f"{aid}, auxiliary"
+        frozen = setting(contender, "frozen") == "True"
+        return f"{Path(setting(contender, 'run')).name}, {'frozen' if frozen else 'fine-tuned'}"
+
+    figure.set_figheight(4.2)
+    left, right = figure.subplots(1, 2)
+    ranking(left, "objectives", "Objectives, on clutter", use)
+    augmentation = partial(setting, key="aids")
+    ranking(
+        right, "augmentations", "Augmentations, on unseen looks of seek", augmentation, "success_rate_all_1"
+    )
 
 
 def break_even(figure) -> None:
@@ -162,7 +194,7 @@ if __name__ == "__main__":
     for folder in sorted((ROOT / "results").iterdir()) if "--recompute" in sys.argv else ():
         note, summary = recomputed(folder)
         write_saved(folder, note, {"summary": summary})
-    for draw in (tuned_sensors, sensors, encoders, break_even, robustness):
+    for draw in (tuned_sensors, sensors, encoders, aids, break_even, robustness):
         figure = plt.figure(figsize=(10, 3.4), layout="constrained")
         draw(figure)
         figure.savefig(ROOT / "docs/figures" / f"{draw.__name__}.png", dpi=110)

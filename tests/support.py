@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,14 @@ def composed(*overrides):
 def tiny(folder, *overrides):
     """A tiny arena run in `folder`."""
     return composed(*TINY_ARENA, *overrides).model_copy(update={"run_dir": str(folder)})
+
+
+def pretrain_for(finding, folder):
+    """Put a barely trained encoder where this study looks for each objective's."""
+    briefly = ["pretrain.frames=3000", "pretrain.updates=1", "pretrain.batch_size=8", "env.num_worlds=4"]
+    visenc.pretrain([f"experiment=findings/{finding}", *briefly, "device=cpu", "run_dir=brief"], quiet=True)
+    for objective in (ROOT / "conf/objective").glob("*.yaml"):
+        shutil.copytree("brief", folder / objective.stem)
 
 
 class ScriptedEnv(Env):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import visenc
-from support import TINY, TINY_ARENA, composed
+from support import TINY, TINY_ARENA, composed, pretrain_for
 from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.studies.plan import plan_study
 
@@ -40,9 +40,16 @@ def test_it_trains_any_arm_and_the_model_exports(arm):
     assert Path(visenc.export("run")[0]["model"]).is_file()
 
 
-def test_the_study_for_a_gpu_has_every_arm_on_every_task():
-    plan = plan_study(Composer(), ["experiment=findings/full/sensors"], use_study=True)
-    assert (len(plan.cells), len(plan.seeds)) == (8 * 5, 10)
+FULL = {"sensors": 8 * 5, "encoders": 3 * 9, "augmentations": 3 * 7, "objectives": 6 + 5 * 2}
+FULL |= {"soccer": 5, "crew_push": 5, "hide_and_seek": 5}
+
+
+@pytest.mark.parametrize(("name", "cells"), FULL.items())
+def test_a_study_for_a_gpu_has_every_contender_on_every_task(name, cells):
+    if name == "objectives":
+        pretrain_for("full/objectives", Path("pretrained/full"))
+    plan = plan_study(Composer(), [f"experiment=findings/full/{name}"], use_study=True)
+    assert (len(plan.cells), len(plan.seeds)) == (cells, 10)
 
 
 def test_it_takes_a_reused_encoder_as_that_was_trained():

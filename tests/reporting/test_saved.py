@@ -8,7 +8,7 @@ import pytest
 
 import visenc
 from fake_runs import fake_study, skip_drawing
-from support import ROOT
+from support import ROOT, pretrain_for
 from visenc.experiments.cli.main import main
 from visenc.experiments.configuration.composer import Composer
 from visenc.experiments.studies.plan import plan_study
@@ -47,6 +47,8 @@ def test_other_files_are_not_overwritten_and_damage_is_named(capsys):
 
 @pytest.mark.parametrize("name", FINDINGS)
 def test_the_committed_results_have_every_run_of_their_experiment(name):
+    if name == "objectives":
+        pretrain_for(name, Path("pretrained"))
     plan = plan_study(Composer(), [f"experiment=findings/{name}"], use_study=True)
     runs = visenc.load_study(ROOT / "results" / name)
     assert set(runs.status) == {"finished"}
