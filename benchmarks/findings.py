@@ -191,12 +191,14 @@ def print_table(name: str) -> None:
 
 
 if __name__ == "__main__":
-    for folder in sorted((ROOT / "results").iterdir()) if "--recompute" in sys.argv else ():
+    # A tournament is decided by its games, and not by the runs' scores.
+    folders = sorted(path for path in (ROOT / "results").iterdir() if not (path / "matches.csv").exists())
+    for folder in folders if "--recompute" in sys.argv else ():
         note, summary = recomputed(folder)
         write_saved(folder, note, {"summary": summary})
     for draw in (tuned_sensors, sensors, encoders, aids, break_even, robustness):
         figure = plt.figure(figsize=(10, 3.4), layout="constrained")
         draw(figure)
         figure.savefig(ROOT / "docs/figures" / f"{draw.__name__}.png", dpi=110)
-    for folder in sorted((ROOT / "results").iterdir()):
+    for folder in folders:
         print_table(folder.name)
