@@ -53,7 +53,7 @@ def test_a_lesson_ends_by_mlagents_rules():
 
 def test_samplers_have_their_distributions():
     def at(share, kind, **arguments):
-        samplers = Samplers(SimpleNamespace(variable={"size": (-99, 99)}))
+        samplers = Samplers(SimpleNamespace(variable=["size"], variable_range=lambda _: (-99, 99)))
         samplers.update({"size": Parameter(sampler_type=kind, **arguments)})
         return quantile(samplers.table[0], share)
 
