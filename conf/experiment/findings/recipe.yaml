@@ -1,7 +1,7 @@
 # @package _global_
 # Does the recipe, as it is, let a camera learn the three tasks on which most seeds fail without it?
 defaults:
-  - findings/tuned_sensors
+  - /experiment/findings/tuned_sensors
   - _self_
 
 study:
