@@ -161,7 +161,8 @@ def quickstart(_: str, rehearse: bool) -> tuple[bool, str]:
 
 def tests(_: str, rehearse: bool) -> tuple[bool, str]:
     workers = ["-n", str(min(psutil.cpu_count(), 8))] * (importlib.util.find_spec("xdist") is not None)
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda", *workers * (not rehearse)]
+    chosen = ["-k", "cuda and not barracuda"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *chosen, *workers * (not rehearse)]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout * bool(done.returncode), file=sys.stderr)
     return not done.returncode, done.stdout.splitlines()[-1]

@@ -2,7 +2,7 @@
 # Do cloning and GAIL help? First record the demonstrations:
 #   visenc record demos/push_block.demo experiment=imitation
 defaults:
-  - push_block
+  - /experiment/push_block
   - _self_
 
 env:

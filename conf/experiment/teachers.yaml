@@ -1,7 +1,7 @@
 # @package _global_
 # Do rays, used only while it learns, help a camera?
 defaults:
-  - push_block
+  - /experiment/push_block
   - _self_
 
 env:

@@ -104,6 +104,12 @@ def test_every_shipped_experiment_plans(name):
     assert plan_study(Composer(), [f"experiment={name}", "study.seeds=1"], use_study=True).runs()
 
 
+@pytest.mark.parametrize("name", ["imitation", "findings/recipe", "findings/full/soccer"])
+def test_a_users_experiment_can_build_on_one_that_builds_on_another(name):
+    own = with_file(f"# @package _global_\ndefaults:\n  - {name}\n  - _self_\n")
+    assert own == visenc.compose([f"experiment={name}"])
+
+
 def test_later_keys_leave_the_names_of_earlier_runs_alone():
     assert visenc.compose(["arm=rays"]).fingerprint() == "233937dc"
     assert visenc.compose(["arm=rays", "trainer.overlap=true"]).fingerprint() != "233937dc"

@@ -1,7 +1,7 @@
 # @package _global_
 # findings/tuned_encoders for the same arithmetic. A larger frame then takes no longer, so nature_cnn can take part.
 defaults:
-  - findings/tuned_encoders
+  - /experiment/findings/tuned_encoders
   - _self_
 
 env:

@@ -1,7 +1,7 @@
 # @package _global_
 # The same encoders with the same time to train.
 defaults:
-  - findings/encoders_by_steps
+  - /experiment/findings/encoders_by_steps
   - _self_
 
 budget:

@@ -1,7 +1,7 @@
 # @package _global_
 # Each objective as an auxiliary loss and as pretraining, against neither. docs/findings.md has the commands that pretrain.
 defaults:
-  - findings/tuned_encoders
+  - /experiment/findings/tuned_encoders
   - _self_
 
 eval:

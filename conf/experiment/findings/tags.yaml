@@ -1,7 +1,7 @@
 # @package _global_
 # How should a ray name what it hit, as the kinds of object multiply?
 defaults:
-  - findings/break_even
+  - /experiment/findings/break_even
   - _self_
 
 study:

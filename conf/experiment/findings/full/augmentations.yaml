@@ -1,7 +1,7 @@
 # @package _global_
 # findings/augmentations at full size, for one GPU. It has not been run.
 defaults:
-  - findings/full/sensors
+  - /experiment/findings/full/sensors
   - _self_
 
 eval:

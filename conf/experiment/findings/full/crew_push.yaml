@@ -1,7 +1,7 @@
 # @package _global_
 # The preset crew_push at full size, with five sensors and equal tuning, for one GPU. It has not been run.
 defaults:
-  - crew_push
+  - /experiment/crew_push
   - _self_
 
 env:

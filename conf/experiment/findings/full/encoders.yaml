@@ -2,7 +2,7 @@
 # findings/tuned_encoders at full size, with the whole room and whole ResNets, for one GPU. It has not been run.
 # To rank by FLOPs, add budget.steps=null budget.flops=1e15.
 defaults:
-  - findings/full/sensors
+  - /experiment/findings/full/sensors
   - _self_
 
 eval:

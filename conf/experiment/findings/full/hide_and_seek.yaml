@@ -1,7 +1,7 @@
 # @package _global_
 # The preset hide_and_seek at full size, with five sensors and equal tuning, for one GPU. It has not been run.
 defaults:
-  - hide_and_seek
+  - /experiment/hide_and_seek
   - _self_
 
 env:

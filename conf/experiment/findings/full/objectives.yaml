@@ -2,7 +2,7 @@
 # findings/objectives at full size, for one GPU. It has not been run. First, for each objective:
 #   visenc pretrain experiment=findings/full/objectives objective=NAME seed=100 run_dir=pretrained/full/NAME
 defaults:
-  - findings/full/sensors
+  - /experiment/findings/full/sensors
   - _self_
   - override /env: arena/clutter
 

@@ -1,7 +1,7 @@
 # @package _global_
 # The preset soccer at full size, with five sensors and equal tuning, for one GPU. It has not been run.
 defaults:
-  - soccer
+  - /experiment/soccer
   - _self_
 
 env:
