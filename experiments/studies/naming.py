@@ -79,7 +79,7 @@ def _readable(contender: str, arm: str, depth: int) -> str:
         if key == "init_from" and depth == 1:
             words.append("from scratch" if value.lower() in ("none", "null") else "warm start")
         elif value.lower() in ("false", "none", "null"):
-            words.append(f"no {short}")
+            words.append(f"not {short}" if key.endswith(".frozen") else f"no {short}")
         elif value.lower() in ("true", ""):
             words.append(short)
         elif depth == 1 and "." not in key and re.fullmatch(r"[A-Za-z][\w.]*", value):

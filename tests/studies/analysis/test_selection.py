@@ -38,6 +38,10 @@ def swept_study():
             "rays Goalie.arm=camera": "rays (Goalie arm camera)",
             "camera encoder@1a2b": "camera (encoder@1a2b)",
         },
+        {
+            "camera encoder.frozen=False": "camera (not frozen)",
+            "camera encoder.frozen=True": "camera (frozen)",
+        },
         {"rays a.beta=1": "rays (a beta 1)", "rays b.beta=1": "rays (b beta 1)"},
         {"rays init_from=null": "rays (from scratch)", "rays init_from=runs/a b": "rays (warm start)"},
         {"rays a.b.c.d=1": "rays a.b.c.d=1", "rays x.b.c.d=1": "rays x.b.c.d=1"},
