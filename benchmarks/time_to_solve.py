@@ -1,8 +1,8 @@
 """Seconds until `seek` is solved over Unity's protocol with an 84x84 camera. mlagents-learn has its defaults.
 
-    python benchmarks/time_to_solve.py [--seeds 3] [--patience 30] [OVERRIDE ...]
+    python benchmarks/time_to_solve.py [--seeds 3] [--patience 30] [--tuned] [OVERRIDE ...]
 
-The overrides are visenc's, such as recipe=reliable.
+The overrides are visenc's, such as recipe=reliable. --tuned gives both trainers the same six settings, which suit seek.
 
 The player holds the stopwatch. It runs from the first reset until 90% of the last 200 episodes were successes.
 mlagents-learn is stopped once it has had `patience` times visenc's median.
@@ -10,6 +10,7 @@ mlagents-learn is stopped once it has had `patience` times visenc's median.
 
 import argparse
 import json
+import os
 import shlex
 import statistics
 import subprocess
@@ -23,9 +24,22 @@ from pathlib import Path
 import psutil
 
 EPISODES, SOLVED, LONGEST = 200, 0.9, 3600
+TUNED = (
+    "trainer.buffer_size=1024 trainer.batch_size=128 trainer.num_epoch=2 trainer.lambd=0.8 "
+    "trainer.learning_rate=6e-4 trainer.gamma=0.95"
+)
+TUNED_YAML = """\
+behaviors:
+  Seek:
+    trainer_type: ppo
+    hyperparameters: {buffer_size: 1024, batch_size: 128, num_epoch: 2, lambd: 0.8, learning_rate: 6.0e-4}
+    reward_signals: {extrinsic: {gamma: 0.95}}
+"""
 
 
 def play(progress: Path, arguments: list[str]) -> None:
+    # The stand-in sets this too, but numba is imported here before it can.
+    os.environ.setdefault("NUMBA_NUM_THREADS", "1")
     from visenc.experiments.cli import stand_in
     from visenc.experiments.envs.unity.stand_in import arena_scene
 
@@ -61,6 +75,7 @@ def race(name: str, command_for, most_seconds: float) -> dict[str, float]:
         player.write_text(f'#!/bin/sh\nexec {own} "$@"\n')
         player.chmod(0o755)
         progress.touch()
+        (folder / "tuned.yaml").write_text(TUNED_YAML)
         last = {"seconds": 0.0, "steps": 0, "success": 0.0}
         with (
             log.open("w") as out,
@@ -88,11 +103,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--patience", type=float, default=30, help="0 leaves mlagents-learn out")
+    parser.add_argument("--tuned", action="store_true")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
 
     def our_command(player: Path, seed: int) -> list[str]:
         overrides = ["env=unity", f"env.path={player}", "device=cpu", f"seed={seed}", *args.overrides]
+        overrides += TUNED.split() * args.tuned
         overrides += ["eval.episodes=1", "clip=false"]  # so that scoring cannot pass for solving
         return [sys.executable, "-m", "visenc", "train", *overrides]
 
@@ -101,7 +118,8 @@ def main() -> None:
     )
     print(f"visenc solves it in {ours:.1f} s, by the median")
     if args.patience:
-        command = partial(official_command, install(DEFAULT_PREFIX.absolute()), settings=None)
+        settings = "tuned.yaml" if args.tuned else None
+        command = partial(official_command, install(DEFAULT_PREFIX.absolute()), settings=settings)
         limit = args.patience * ours
         theirs = statistics.median(
             race("mlagents-learn", partial(command, seed=seed), limit)["seconds"] for seed in seeds
