@@ -176,6 +176,20 @@ def open_venue(runs: Sequence[Entrant], games: int) -> Venue:
     return Venue(runs, games)
 
 
+def points_against_references(config: RunConfig, games: int) -> float | None:
+    """A run's share of the points against random play and any scripted players, on both sides, in its held-out worlds.
+
+    None unless it trained both sides of a game with two teams.
+    """
+    run = Entrant(config.arm.name, config, trust=True)
+    try:
+        with limit_threads(config.threads), open_venue([run], games) as venue:
+            tallies = [side for name in venue.references for side in venue.play(run, Entrant(name))]
+    except NotOpposedError:
+        return None
+    return sum(tally.wins + tally.draws / 2 for tally in tallies) / sum(map(sum, tallies))
+
+
 def play_runs(players: Sequence[str | Path], games: int, trust: bool) -> Standings:
     """Everyone plays everyone. `players` are run folders, `random` and `scripted`. Nothing is stored."""
     games = parse(TournamentConfig, {"games": games}).games

@@ -10,12 +10,15 @@ import numpy as np
 from visenc.errors import VisencError
 from visenc.experiments.runs.budgets import with_budgets
 from visenc.experiments.runs.config import RunConfig
+from visenc.experiments.runs.files import read_json, write_json
 from visenc.experiments.runs.folder import TUNING_FOLDER, RunFolder
 from visenc.experiments.runs.identity import shared_key
 from visenc.experiments.studies.config import MAX_RUNS, TuningConfig
 from visenc.experiments.studies.plan import Axes, Cell, Plan, read_axes, stored_runs
+from visenc.experiments.studies.tournament import points_against_references
 
 _FIRST_SEED = 2**30
+_POINTS = "points.json"
 
 
 def _trial_settings(space: Axes, tuning: TuningConfig) -> list[tuple[str, ...]]:
@@ -60,7 +63,7 @@ class Tuning:
         return list({run.run_dir: run for run in runs}.values())
 
     def winners(self) -> Plan:
-        """The plan with each contender's best trial, by mean return. Ties go to the earlier trial."""
+        """The plan with each contender's best trial, by its mean score. Ties go to the earlier trial."""
         cells = []
         for trials in self._trials:
             scores = [self._score(trial, number) for number, trial in enumerate(trials)]
@@ -96,12 +99,24 @@ class Tuning:
     def _score(self, trial: Cell, number: int) -> float:
         """A trial that diverged has lost. Any other that did not finish would leave the tuning unequal."""
         scores = []
-        for folder in map(RunFolder.of, self._runs(trial, number)):
-            result = folder.result() or {}
+        for run in self._runs(trial, number):
+            result = (folder := RunFolder.of(run)).result() or {}
             if result.get("status") == "finished":
-                scores.append(result["eval"]["return_mean"])
+                points = self._points(run) if len(result.get("behaviors", ())) > 1 else None
+                scores.append(result["eval"]["return_mean"] if points is None else points)
             elif result.get("diverged"):
                 scores.append(-math.inf)
             else:
                 raise VisencError(f"The tuning trial in {folder.path} did not finish. Repeat the command.")
         return fmean(scores)
+
+    def _points(self, run: RunConfig) -> float | None:
+        """Opposed behaviours are scored against each other, so one's return would favour a trial whose other learnt least.
+
+        The points are stored, because a Unity scene would give others each time, and so change the winner.
+        """
+        path = RunFolder.of(run).path / _POINTS
+        if not path.exists():
+            write_json(path, {"points": points_against_references(run, self._plan.study.tournament.games)})
+        points: float | None = read_json(path)["points"]
+        return points

@@ -19,14 +19,17 @@ from unity_support import Cast, playing, unity_run
 from visenc.errors import VisencError
 from visenc.experiments.cli.main import main
 from visenc.experiments.inference import venue
+from visenc.experiments.inference.match import Tally
 from visenc.experiments.reporting.saved import save_results
+from visenc.experiments.runs.files import read_json, write_json
 from visenc.experiments.studies import pairings
 from visenc.experiments.studies.analysis.records import read_runs
 from visenc.experiments.studies.analysis.selection import Selection
 from visenc.experiments.studies.analysis.study import analyse
 from visenc.experiments.studies.config import TournamentConfig
 from visenc.experiments.studies.shipping import choose_runs
-from visenc.experiments.studies.tournament import record_tournaments
+from visenc.experiments.studies.tournament import points_against_references, record_tournaments
+from visenc.experiments.studies.tuning import Tuning
 
 GAME = ("arm=rays,camera", "study.tournament.games=2", "env.task.max_steps=6")
 SOCCER = ("experiment=soccer", *GAME)
@@ -61,6 +64,27 @@ def play_again(*overrides):
 
 def findings():
     return {finding.rule: finding for finding in analyse(STUDY).tasks[0].findings}
+
+
+def test_tuning_judges_opposed_behaviours_by_their_points_against_the_references():
+    hiding = ("experiment=hide_and_seek", "arm=rays", "study.seeds=1", *GAME[1:], "study.tuning.trials=2")
+    repeat(*hiding)
+    tuning = Tuning(planned(*hiding))
+    trials = tuning.runs()
+    files = [Path(trial.run_dir, "points.json") for trial in trials]
+    assert all(0 <= read_json(file)["points"] <= 1 for file in files)
+    for best, trial in enumerate(trials):
+        for number, file in enumerate(files):
+            write_json(file, {"points": float(number == best)})
+        assert tuning.winners().cells[0].config.trainer == trial.trainer
+
+
+def test_points_count_both_sides_against_each_reference_and_half_of_a_draw():
+    copy_of(HIDING)
+    with patch.object(
+        venue.Venue, "play", side_effect=[(Tally(4, 0, 0), Tally(1, 2, 1)), (Tally(0, 0, 4),) * 2]
+    ):
+        assert points_against_references(planned(*HIDING).runs()[0], 2) == 6 / 16
 
 
 def test_a_study_of_self_play_is_reported_by_its_tournament(capsys):
