@@ -111,7 +111,7 @@ class Tuning:
         return fmean(scores)
 
     def _points(self, run: RunConfig) -> float | None:
-        """Opposed behaviours are scored against each other, so one's return would favour a trial whose other learnt least.
+        """Opposed behaviours are scored against each other, so one's return would reward a weak opponent.
 
         The points are stored, because a Unity scene would give others each time, and so change the winner.
         """
